@@ -111,6 +111,7 @@ absl::Status GraphImporter::Call(const NodeDef& def, Version& version) {
   Node node(def, c_, std::move(inputs), build_body);
   RETURN_IF_ERROR(row.import(node));
   if (c_.failed()) return absl::OkStatus();
+  if (!node.undecided()) RETURN_IF_ERROR(node.CheckAllAttributesRead());
   if (node.undecided()) {
     if (open_splits_ >= kMaxRankVersions)
       return Unsupported("needs more than ", kMaxRankVersions,

@@ -6,43 +6,12 @@
 #include "absl/strings/str_join.h"
 #include "compiler/fusion/fold.h"
 #include "compiler/onnx/graph_importer.h"
-#include "compiler/onnx/op_table.h"
+#include "compiler/onnx/survey.h"
 #include "compiler/ops/boundary.h"
 #include "support/text.h"
 
 namespace limber::onnx {
 namespace {
-
-// For each unsupported op, the first node that uses it and how many do.
-using Offenders = std::map<std::string, std::pair<std::string, int>>;
-
-void Survey(const Graph& graph, Offenders& offenders, int& newest_opset) {
-  for (const NodeDef& node : graph.nodes) {
-    if (FindOp(node.op) == nullptr)
-      ++offenders.try_emplace(node.op, node.subject, 0).first->second.second;
-    if (node.op.find("::") == std::string::npos) newest_opset = std::max(newest_opset, node.opset);
-    for (const auto& [name, attribute] : node.attributes) {
-      if (attribute.graph) Survey(*attribute.graph, offenders, newest_opset);
-    }
-  }
-}
-
-absl::Status CheckOps(const Model& model, ops::Composer& c) {
-  Offenders offenders;
-  int opset = 0;
-  Survey(model.graph, offenders, opset);
-  if (opset > kNewestOpset)
-    c.Warn(absl::StrCat("the model uses opset ", opset, ", and is read as the newest known, ",
-                        kNewestOpset));
-  if (offenders.empty()) return absl::OkStatus();
-  std::string message =
-      absl::StrCat("the model uses ", Plural(offenders.size(), "unsupported op"), ":");
-  for (const auto& [op, uses] : offenders) {
-    absl::StrAppend(&message, "\n  ", uses.first,
-                    uses.second > 1 ? absl::StrCat(" and ", uses.second - 1, " more") : "");
-  }
-  return Unsupported(message);
-}
 
 absl::Status BindInputs(const Model& model, const ops::Pins& pins, ops::Composer& c,
                         Version& root) {

@@ -26,6 +26,7 @@ struct Graph;
 
 // A single number or string is a list of one.
 struct Attribute {
+  std::string kind;  // ONNX's name for its type, in lower case: "int", "floats".
   std::vector<int64_t> ints;
   std::vector<float> floats;
   std::vector<std::string> strings;
@@ -51,12 +52,22 @@ struct Graph {
   std::vector<ValueId> outputs;
 };
 
+// An input of the model that has an initializer, and so is not among its graph's inputs.
+struct DefaultedInput {
+  ValueId id;
+  std::optional<ValueSpec> declared;  // Unless its type is missing or not supported.
+};
+
 struct Model {
+  int64_t ir_version = 0;  // Before 4, every initializer had to be listed as an input.
   Graph graph;
   std::vector<NamedSpec> inputs;
+  std::vector<DefaultedInput> defaulted_inputs;
   std::vector<std::string> output_names;
   std::vector<std::string> value_names;
   std::map<ValueId, TensorData> initializers;  // Of all graphs.
+  // What the file says of the inputs and outputs of all graphs. It need not be true.
+  std::map<ValueId, ValueSpec> declared_types;
 };
 
 // `path` is for messages and for finding external weights. Tensors share `content` where they can.

@@ -40,7 +40,22 @@ absl::StatusOr<Tensor> Node::InputOfRank(int index, int least, int most) const {
 
 const Attribute* Node::Find(const std::string& name) const {
   const auto found = def_.attributes.find(name);
-  return found == def_.attributes.end() ? nullptr : &found->second;
+  if (found == def_.attributes.end()) return nullptr;
+  read_.insert(&found->second);
+  return &found->second;
+}
+
+void Node::Ignore(std::initializer_list<const char*> names) const {
+  for (const char* name : names) Find(name);
+}
+
+absl::Status Node::CheckAllAttributesRead() const {
+  Ignore({"consumed_inputs"});  // Many ops had this hint for an allocator, before opset 6.
+  for (const auto& [name, attribute] : def_.attributes) {
+    if (!read_.contains(&attribute))
+      return Unsupported("has the attribute ", Quoted(name), ", which is not supported here");
+  }
+  return absl::OkStatus();
 }
 
 int64_t Node::Int(const std::string& name, int64_t fallback) const {

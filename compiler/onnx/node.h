@@ -2,6 +2,7 @@
 #define LIMBER_COMPILER_ONNX_NODE_H_
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ using ops::Tensors;
 
 // What an op's importer sees of its node. The message of an error that an importer returns
 // continues a sentence that starts with the node: "needs rank 3".
+//
+// The node keeps to its schema. Each attribute that it has must be read, or passed to Ignore,
+// before the importer gives its outputs, or else the node is refused.
 class Node {
  public:
   // Builds a subgraph in the current scope. After a failure of the composer it gives nothing.
@@ -47,6 +51,12 @@ class Node {
   absl::StatusOr<Tensor> InputOfRank(int index, int least, int most = kMaxRank) const;
   absl::StatusOr<Tensor> TensorAt(int index) const;
   absl::StatusOr<Item> SequenceAt(int index) const;
+
+  // Unlike the others, this does not count as reading.
+  bool Has(const std::string& name) const { return def_.attributes.contains(name); }
+  // For attributes that cannot affect this node's results.
+  void Ignore(std::initializer_list<const char*> names) const;
+  absl::Status CheckAllAttributesRead() const;
 
   const Attribute* Find(const std::string& name) const;
   int64_t Int(const std::string& name, int64_t fallback) const;
@@ -96,6 +106,7 @@ class Node {
   ops::Composer& composer_;
   std::vector<std::optional<Item>> inputs_;
   BodyBuilder build_body_;
+  mutable std::set<const Attribute*> read_;
   Items outputs_;
   std::optional<Dim> undecided_;
   const Graph* replacement_ = nullptr;

@@ -1,4 +1,5 @@
-// The supported ops. A new one is a function and a row, in the file of its family under ops/.
+// The supported ops. A new one is a function and a row, in the file of its family under ops/. One
+// from outside the standard also needs a row in schema.cc.
 
 #ifndef LIMBER_COMPILER_ONNX_OP_TABLE_H_
 #define LIMBER_COMPILER_ONNX_OP_TABLE_H_
@@ -30,8 +31,6 @@ struct OpFamily {
   const char* title;
   absl::Span<const OpRow> rows;
 };
-
-inline constexpr int kNewestOpset = 26;
 
 const std::vector<OpFamily>& OpFamilies();
 // Null if the op is not supported.

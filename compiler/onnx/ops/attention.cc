@@ -15,8 +15,8 @@ constexpr double kMasked = -std::numeric_limits<double>::infinity();
 // [batch, heads, length, depth], from that or from [batch, length, heads * depth].
 absl::StatusOr<Tensor> InputByHead(const Node& n, int input, const std::string& heads_attribute) {
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(input, 3, 4));
-  if (x.rank() == 4) return x;
   const int64_t heads = n.Int(heads_attribute, 0);
+  if (x.rank() == 4) return x;
   if (heads < 1 || heads > kMaxExtent)
     return Invalid("needs ", heads_attribute, " for an input of rank 3");
   return MoveAxis(

@@ -44,6 +44,7 @@ absl::Status If(Node& n) {
   const std::optional<bool> taken = n.Choose(condition);
   if (!taken || n.composer().failed()) return absl::OkStatus();
   ASSIGN_OR_RETURN(const Graph* branch, n.Body(*taken ? "then_branch" : "else_branch"));
+  n.Ignore({*taken ? "else_branch" : "then_branch"});
   return n.Become(*branch);
 }
 
@@ -145,6 +146,7 @@ absl::Status Scan(Node& n) {
     return Invalid("cannot scan ", num_scanned, " of its ", Plural(num_inputs, "input"));
   const int num_states = num_inputs - static_cast<int>(num_scanned);
   RETURN_IF_ERROR(CheckArity(*body, num_inputs, std::max(num_states, Count(body->outputs))));
+  if (Count(body->outputs) == num_states) n.Ignore({"scan_output_axes", "scan_output_directions"});
   if (n.opset() < 9) return ScanEachOfBatch(n, *body, num_states);
   ASSIGN_OR_RETURN(Items results,
                    ScanOnce(n, *body, n.Inputs(), num_states, "scan_input_directions"));

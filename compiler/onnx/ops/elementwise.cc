@@ -75,8 +75,14 @@ absl::Status IsInf(Node& n) {
 }
 
 absl::Status CastTo(Node& n) {
+  n.Ignore({"saturate", "round_mode"});  // They are for float8.
   ASSIGN_OR_RETURN(const DType type, DTypeOfCode(n.Int("to", 0)));
   return n.Give(Cast(n[0], type));
+}
+
+absl::Status CastLike(Node& n) {
+  n.Ignore({"saturate", "round_mode"});
+  return n.Give(Cast(n[0], n[1].dtype()));
 }
 
 absl::Status BitCast(Node& n) {
@@ -111,16 +117,6 @@ absl::Status Sign(Node& n) {
   return n.Give(IsInteger(type) && !IsSignedInteger(type) ? Minimum(n[0], 1) : ops::Sign(n[0]));
 }
 
-absl::Status Dropout(Node& n) {
-  if (n.HasInput(2)) {
-    const Tensor drops = n.HasInput(1) ? n[2] & (n[1] > 0) : n[2];
-    n.composer().Require(Not(ReadDim(drops)),
-                         Message::Of("is in training mode, which is not supported"));
-  }
-  return n.Give(
-      {n[0], Full(n.composer(), n.opset() >= 10 ? DType::kBool : n[0].dtype(), n[0].dims(), 1)});
-}
-
 constexpr OpRow kRows[] = {
     {"Abs", Unary<kAbs>, 1},
     {"Acos", Unary<kAcos>, 1},
@@ -138,14 +134,13 @@ constexpr OpRow kRows[] = {
     {"BitwiseOr", Binary<kOr>, 2},
     {"BitwiseXor", Binary<kXor>, 2},
     {"Cast", CastTo, 1, Takes::kTensors},
-    {"CastLike", [](Node& n) { return n.Give(Cast(n[0], n[1].dtype())); }, 2, Takes::kTensors},
+    {"CastLike", CastLike, 2, Takes::kTensors},
     {"Ceil", Unary<kCeil>, 1},
     {"Celu", Celu, 1},
     {"Clip", Clip, 1},
     {"Cos", Unary<kCos>, 1},
     {"Cosh", Unary<kCosh>, 1},
     {"Div", [](Node& n) { return n.Give(CheckedDivision(kDiv, n[0], n[1])); }, 2},
-    {"Dropout", Dropout, 1},
     {"Elu", [](Node& n) { return n.Give(Elu(n[0], n.Float("alpha", 1))); }, 1},
     {"Equal", Binary<kEqual>, 2},
     {"Erf", Unary<kErf>, 1},

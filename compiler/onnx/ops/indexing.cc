@@ -72,6 +72,7 @@ absl::Status TensorScatter(Node& n) {
 }
 
 absl::Status TopK(Node& n) {
+  n.Ignore({"sorted"});  // Where any order will do, so will the sorted one.
   ASSIGN_OR_RETURN(const int axis, n.Axis(-1, n[0].rank()));
   const auto [values, indices] = ops::TopK(n[0], n.HasInput(1) ? ReadDim(n[1]) : n.Int("k", 0),
                                            axis, n.Int("largest", 1) != 0);
@@ -103,6 +104,8 @@ absl::Status ReverseSequence(Node& n) {
   ops::Composer& c = n.composer();
   ASSIGN_OR_RETURN(const Tensor input, n.InputOfRank(0, 2));
   ASSIGN_OR_RETURN(const int time, n.Axis(0, 2, "time_axis"));
+  ASSIGN_OR_RETURN(const int batch, n.Axis(1, 2, "batch_axis"));
+  if (batch == time) return Invalid("has ", time, " as both its batch_axis and its time_axis");
   const Tensor x = MoveAxis(input, time, 0);
   const Tensor lengths = Cast(Conform(n[1], {x.dim(1)}, "its sequence lengths"), DType::kI64);
   c.RequireElements(lengths.value(), 0, x.dim(0) + 1, [&](const Message& length) {

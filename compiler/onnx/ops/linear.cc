@@ -45,7 +45,7 @@ absl::Status Gemm(Node& n) {
   RETURN_IF_ERROR(n.InputOfRank(1, 2, 2).status());
   const Tensor product =
       Scaled(Multiply(n, n.Int("transA", 0) != 0, n.Int("transB", 0) != 0), n.Float("alpha", 1));
-  if (!n.HasInput(2) || n.Float("beta", 1) == 0) return n.Give(product);
+  if (n.Float("beta", 1) == 0 || !n.HasInput(2)) return n.Give(product);
   return n.Give(product + BroadcastTo(Scaled(n[2], n.Float("beta", 1)), product.dims()));
 }
 

@@ -9,7 +9,10 @@ using ops::AxisRange;
 using ops::Concatenated;
 using ops::Standardize;
 
-double Epsilon(const Node& n) { return n.Float("epsilon", 1e-5); }
+double Epsilon(const Node& n) {
+  n.Ignore({"stash_type"});  // The statistics are in float32 or better.
+  return n.Float("epsilon", 1e-5);
+}
 
 // A vector with a value for each channel, laid out to broadcast against `x`.
 Tensor PerChannel(Tensor vector, Tensor x) {
@@ -56,6 +59,7 @@ absl::Status RMSNormalization(Node& n) {
 absl::Status BatchNormalization(Node& n) {
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 2));
   if (n.Int("training_mode", 0)) return Unsupported("is in training mode, which is not supported");
+  n.Ignore({"momentum"});
   const auto parameter = [&](int i) { return n.Int("spatial", 1) ? PerChannel(n[i], x) : n[i]; };
   // In this form, constant parameters fold into two.
   const Tensor scale = parameter(1) / Sqrt(parameter(4) + Epsilon(n));

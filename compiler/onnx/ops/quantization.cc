@@ -9,7 +9,10 @@ namespace {
 // Lays out a scale or a zero point, which is for the tensor, an axis or blocks along one, to
 // broadcast against `x`.
 absl::StatusOr<Tensor> Spread(const Node& n, Tensor parameter, Tensor x) {
-  if (!parameter || parameter.size() == 1) return parameter ? Reshape(parameter, {}) : parameter;
+  if (!parameter || parameter.size() == 1) {
+    n.Ignore({"axis", "block_size"});
+    return parameter ? Reshape(parameter, {}) : parameter;
+  }
   ASSIGN_OR_RETURN(const int axis, n.Axis(1, x.rank()));
   const int64_t block = n.Int("block_size", 0);
   if (block <= 0)
@@ -21,6 +24,7 @@ absl::StatusOr<Tensor> Spread(const Node& n, Tensor parameter, Tensor x) {
 }
 
 absl::Status QuantizeLinear(Node& n) {
+  n.Ignore({"saturate"});  // It is for float8.
   ASSIGN_OR_RETURN(const DType type,
                    n.Type("output_dtype", n.HasInput(2) ? n[2].dtype() : DType::kU8));
   ASSIGN_OR_RETURN(const Tensor scale, Spread(n, n[1], n[0]));

@@ -69,8 +69,22 @@ absl::Status Multinomial(Node& n) {
            type));
 }
 
+absl::Status Dropout(Node& n) {
+  if (n.HasInput(2)) {
+    const Tensor drops = n.HasInput(1) ? n[2] & (n[1] > 0) : n[2];
+    n.composer().Require(Not(ReadDim(drops)),
+                         Message::Of("is in training mode, which is not supported"));
+  }
+  n.Ignore({"ratio", "seed"});
+  if (n.opset() < 7 && !n.Int("is_test", 0))
+    return Unsupported("is in training mode, which is not supported");
+  return n.Give(
+      {n[0], Full(n.composer(), n.opset() >= 10 ? DType::kBool : n[0].dtype(), n[0].dims(), 1)});
+}
+
 constexpr OpRow kRows[] = {
     {"Bernoulli", Random<DrawBernoulli>, 1, Takes::kTensors},
+    {"Dropout", Dropout, 1},
     {"Multinomial", Multinomial, 1},
     {"RandomNormal", Random<DrawNormal>, 0},
     {"RandomNormalLike", Random<DrawNormal>, 1, Takes::kTensors},

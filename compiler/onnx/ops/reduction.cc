@@ -55,10 +55,11 @@ absl::Status ReduceOverRunTimeAxes(Node& n, Reducer reduce, const Dims& axes) {
 template <Reducer kReduce>
 absl::Status Reduction(Node& n) {
   const Dims given = n.DimsFrom("axes", 1).value_or(Dims());
+  const bool none_means_all = n.Int("noop_with_empty_axes", 0) == 0;
   const std::optional<std::vector<int64_t>> known = AsConstants(given);
   if (!known) return ReduceOverRunTimeAxes(n, kReduce, given);
   ASSIGN_OR_RETURN(Axes axes, NormalizeAxes(*known, n[0].rank()));
-  if (axes.empty() && !n.Int("noop_with_empty_axes", 0)) axes = AxisRange(0, n[0].rank());
+  if (axes.empty() && none_means_all) axes = AxisRange(0, n[0].rank());
   const Tensor result = kReduce(n[0], axes);
   return n.Give(n.Int("keepdims", 1) ? result : DropAxes(result, axes));
 }

@@ -35,6 +35,9 @@ class Resizer {
 
   absl::Status Run() {
     const bool is_old = n_.opset() < 11;
+    antialiases_ = n_.Int("antialias", 0) != 0;
+    excludes_outside_ = n_.Int("exclude_outside", 0) != 0;
+    cubic_coefficient_ = n_.Float("cubic_coeff_a", -0.75);
     ASSIGN_OR_RETURN(const int filter,
                      n_.Choice("mode", {"nearest", "linear", "cubic", "bilinear"}));
     filter_ = filter == 3 ? Interpolation::kLinear : static_cast<Interpolation>(filter);
@@ -92,6 +95,7 @@ class Resizer {
       }
       RETURN_IF_ERROR(KeepAspectRatio(plans));
     } else {
+      n_.Ignore({"keep_aspect_ratio_policy"});  // It is for sizes.
       ASSIGN_OR_RETURN(const Tensor given,
                        n_.Find("scales") ? ScalesAttribute() : n_.TensorAt(scales_input));
       const Tensor scales = Cast(Conform(given, {count}, "its scales"), DType::kF32);
@@ -167,16 +171,14 @@ class Resizer {
 
   // Antialiasing stretches the filter when shrinking, so that it takes in every element.
   Tensor Filter(Tensor x, const AxisPlan& plan, Tensor positions) const {
-    const bool antialias = n_.Int("antialias", 0) != 0;
-    const Tensor squeeze = antialias ? Minimum(plan.scale, 1) : Number(1);
+    const Tensor squeeze = antialiases_ ? Minimum(plan.scale, 1) : Number(1);
     const Dim reach = ToExtent(Ceil(Reach(filter_) / squeeze));
     const Tensor indices =
         Floor(positions) + Unsqueeze(Cast(Iota(c_, 2 * reach), DType::kF32), 1) - (reach - 1);
-    Tensor weights =
-        FilterWeight(filter_, (indices - positions) * squeeze, n_.Float("cubic_coeff_a", -0.75));
-    const bool excludes = n_.Int("exclude_outside", 0) != 0;
-    if (excludes) weights = Where((indices >= 0) & (indices < x.dim(plan.axis)), weights, 0);
-    if (excludes || antialias) weights = weights / Sum(weights, {0});
+    Tensor weights = FilterWeight(filter_, (indices - positions) * squeeze, cubic_coefficient_);
+    if (excludes_outside_)
+      weights = Where((indices >= 0) & (indices < x.dim(plan.axis)), weights, 0);
+    if (excludes_outside_ || antialiases_) weights = weights / Sum(weights, {0});
     const Dims laid_out = ops::Concatenated({weights.dims(), Dims(x.rank() - plan.axis - 1, 1)});
     return DropAxes(
         Sum(GatherClamped(x, plan.axis, indices) * Reshape(Cast(weights, x.dtype()), laid_out),
@@ -189,6 +191,9 @@ class Resizer {
   Interpolation filter_ = Interpolation::kNearest;
   int mapping_ = kHalfPixel;
   int rounding_ = kHalfDown;
+  bool antialiases_ = false;
+  bool excludes_outside_ = false;
+  double cubic_coefficient_ = 0;
 };
 
 absl::Status Resize(Node& n) { return Resizer(n).Run(); }

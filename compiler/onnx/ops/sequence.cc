@@ -74,6 +74,7 @@ absl::Status SplitToSequence(Node& n) {
     const Tensor rows = MoveAxis(x, axis, 0);
     return n.GiveItems({Item::StackOf(n.Int("keepdims", 1) ? Unsqueeze(rows, axis + 1) : rows)});
   }
+  n.Ignore({"keepdims"});  // It is only for when no split is given.
   c.Require(Less(0, chunk), Message::Of("cannot split into pieces of size 0"));
   const Tensor lengths = has_lengths ? Reshape(n[1], {n[1].size()}) : Tensor();
   const Items initial = {Item::EmptySequence(x.dtype()), FromDim(c, 0)};
@@ -93,6 +94,7 @@ absl::Status SplitToSequence(Node& n) {
 }
 
 absl::Status Optional(Node& n) {
+  n.Ignore({"type"});  // An empty optional takes the type of whatever it is joined with.
   Item item = n.HasInput(0) ? n.ItemAt(0) : Item();
   item.present = n.HasInput(0);
   return n.GiveItems({item});

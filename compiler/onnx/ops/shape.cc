@@ -27,6 +27,7 @@ Dims SpreadOverAxes(ops::Composer& c, const std::optional<Dims>& axes, const Dim
 }
 
 absl::Status Reshape(Node& n) {
+  if (!n.Has("shape") && !n.HasInput(1)) return Invalid("lacks its shape");
   const Dims shape = *n.DimsFrom("shape", 1);
   if (Count(shape) > kMaxRank)
     return Unsupported("makes a tensor of rank ", shape.size(), ", over the limit of ", kMaxRank);
@@ -97,7 +98,8 @@ absl::Status Squeeze(Node& n) {
 
 absl::Status Unsqueeze(Node& n) {
   const Tensor x = n[0];
-  const Dims axes = n.DimsFrom("axes", 1).value_or(Dims());
+  if (!n.Has("axes") && !n.HasInput(1)) return Invalid("lacks its axes");
+  const Dims axes = *n.DimsFrom("axes", 1);
   const int rank = x.rank() + Count(axes);
   if (rank > kMaxRank)
     return Unsupported("makes a tensor of rank ", rank, ", over the limit of ", kMaxRank);
@@ -135,6 +137,8 @@ absl::Status Concat(Node& n) {
 
 absl::Status Split(Node& n) {
   ASSIGN_OR_RETURN(const int axis, n.Axis(0, n[0].rank()));
+  if (const int64_t parts = n.Int("num_outputs", n.num_outputs()); parts != n.num_outputs())
+    return Invalid("has num_outputs = ", parts, ", but ", n.num_outputs(), " outputs");
   Dims lengths = n.DimsFrom("split", 1).value_or(Dims());
   if (lengths.empty()) {
     const Dim& extent = n[0].dim(axis);
@@ -161,7 +165,16 @@ absl::Status Slice(Node& n) {
   return n.Give(ops::Slice(n[0], ranges));
 }
 
+// Before opset 6, it took one count and its axis, which could be floats.
+absl::Status TileAlongAxis(Node& n) {
+  ASSIGN_OR_RETURN(const Tensor axis, n.TensorAt(2));
+  return n.Give(
+      ops::Tile(n[0], SpreadOverAxes(n.composer(), Dims{ReadDim(Cast(axis, DType::kI64))},
+                                     {ReadDim(Cast(n[1], DType::kI64))}, n[0].rank(), 1)));
+}
+
 absl::Status Tile(Node& n) {
+  if (n.opset() < 6) return TileAlongAxis(n);
   const Dims repeats = ReadDims(n[1]);
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, Count(repeats), Count(repeats)));
   return n.Give(ops::Tile(x, repeats));
@@ -170,7 +183,7 @@ absl::Status Tile(Node& n) {
 absl::Status Pad(Node& n) {
   ops::Composer& c = n.composer();
   ASSIGN_OR_RETURN(const int mode, n.Choice("mode", {"constant", "reflect", "edge", "wrap"}));
-  const Dims pads = n.DimsFrom("pads", 1).value_or(Dims());
+  const Dims pads = n.DimsFrom(n.opset() < 2 ? "paddings" : "pads", 1).value_or(Dims());
   const std::optional<Dims> axes = n.DimsFrom("axes", 3);
   const int count = axes ? Count(*axes) : n[0].rank();
   if (Count(pads) != 2 * count) return Invalid("needs ", 2 * count, " pads, but has ", pads.size());
@@ -230,9 +243,11 @@ absl::Status SpaceToDepth(Node& n) {
   const Dims grid = {FloorDiv(x.dim(2), b), FloorDiv(x.dim(3), b)};
   n.composer().Require(And(Equal(grid[0] * b, x.dim(2)), Equal(grid[1] * b, x.dim(3))),
                        Message::Of("cannot divide ", x.dims(2, 4), " into blocks of ", b));
-  const Tensor blocks =
+  Tensor blocks =
       View(x, Concatenated({{x.dim(0), b, b, x.dim(1)}, grid}),
            [&](const Dims& i) -> Dims { return {i[0], i[3], i[4] * b + i[1], i[5] * b + i[2]}; });
+  ASSIGN_OR_RETURN(const int channels_first, n.Choice("mode", {"DCR", "CRD"}));
+  if (channels_first) blocks = MoveAxis(blocks, 3, 1);
   return n.Give(ops::Reshape(blocks, Concatenated({{x.dim(0), x.dim(1) * b * b}, grid})));
 }
 
@@ -243,7 +258,7 @@ constexpr OpRow kRows[] = {
     {"Expand", Expand, 2, Takes::kTensors},
     {"Flatten", Flatten, 1, Takes::kTensors},
     {"Pad", Pad, 1, Takes::kTensors},
-    {"Reshape", Reshape, 2, Takes::kTensors},
+    {"Reshape", Reshape, 1, Takes::kTensors},
     {"Slice", Slice, 1, Takes::kTensors},
     {"SpaceToDepth", SpaceToDepth, 1, Takes::kTensors},
     {"Split", Split, 1, Takes::kTensors},

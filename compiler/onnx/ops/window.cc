@@ -77,6 +77,11 @@ absl::StatusOr<Convolution> ReadConvolution(const Node& n, int weights_input) {
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 3, 2 + kMaxSpatialAxes));
   ASSIGN_OR_RETURN(const Tensor weights, n.InputOfRank(weights_input, x.rank(), x.rank()));
   ASSIGN_OR_RETURN(Window window, ReadWindowOver(n, x, weights.dims(2, x.rank())));
+  if (n.Has("kernel_shape")) {
+    ASSIGN_OR_RETURN(const Dims kernel, KernelShape(n));
+    for (int a = 0; a < Count(kernel); ++a)
+      RequireEqual(n.composer(), kernel[a], weights.dim(2 + a), "its kernel_shape and its weights");
+  }
   ASSIGN_OR_RETURN(const auto groups, ReadList(n, "group", 1, 1, 1));
   if (IsFloat(x.dtype()) && x.dtype() != weights.dtype())
     return Invalid("has weights of another type than its input");
@@ -143,6 +148,7 @@ absl::Status MaxPool(Node& n) {
   ASSIGN_OR_RETURN(const Window window, ReadPoolWindow(n));
   const Tensor x = n[0];
   const Tensor y = Pool(ScalarFn::kMax, x, window, RoundsUp(n));
+  const bool is_column_major = n.Int("storage_order", 0) != 0;
   if (!n.Wants(1)) return n.Give({y, {}});
   const auto flat_windows = [&](Tensor source, const ops::Argument& fill) {
     const Tensor windows = Windows(source, window, fill, RoundsUp(n));
@@ -150,7 +156,7 @@ absl::Status MaxPool(Node& n) {
                    Concatenated({y.dims(), {Product(windows.dims(x.rank(), windows.rank()))}}));
   };
   const Tensor values = flat_windows(x, 0);
-  const Tensor indices = flat_windows(FlatIndices(x, n.Int("storage_order", 0) != 0), -1);
+  const Tensor indices = flat_windows(FlatIndices(x, is_column_major), -1);
   const Tensor is_chosen =
       (IsEqual(values, Unsqueeze(y, y.rank())) | IsNan(values)) & (indices >= 0);
   return n.Give({y, SelectAt(TakeAlongAxis(indices, ArgExtreme(ScalarFn::kMax, is_chosen, y.rank()),

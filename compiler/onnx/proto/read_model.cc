@@ -4,6 +4,8 @@
 #include <set>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "compiler/onnx/model.h"
 #include "compiler/onnx/proto/tensors.h"
 #include "google/protobuf/io/coded_stream.h"
@@ -56,6 +58,27 @@ std::string FunctionKey(const std::string& domain, const std::string& name,
                         const std::string& message, int overload_field) {
   const std::vector<std::string> overload = RawFields(message, overload_field);
   return absl::StrCat(QualifiedName(domain, name), ":", overload.empty() ? "" : overload.back());
+}
+
+// The first files did not state an attribute's type, which is then that of the field that is set.
+absl::StatusOr<std::string> KindOf(const AttributeProto& proto) {
+  const std::pair<bool, AttributeProto::AttributeType> fields[] = {
+      {proto.has_f(), AttributeProto::FLOAT},
+      {proto.has_i(), AttributeProto::INT},
+      {proto.has_s(), AttributeProto::STRING},
+      {proto.has_t(), AttributeProto::TENSOR},
+      {proto.has_g(), AttributeProto::GRAPH},
+      {proto.has_sparse_tensor(), AttributeProto::SPARSE_TENSOR},
+      {proto.has_tp(), AttributeProto::TYPE_PROTO},
+      {!proto.floats().empty(), AttributeProto::FLOATS},
+      {!proto.ints().empty(), AttributeProto::INTS},
+      {!proto.strings().empty(), AttributeProto::STRINGS}};
+  AttributeProto::AttributeType type = proto.type();
+  for (const auto& [is_set, field_type] : fields) {
+    if (is_set && type == AttributeProto::UNDEFINED) type = field_type;
+    if (is_set && type != field_type) return Invalid("holds a value that is not of its type");
+  }
+  return absl::AsciiStrToLower(AttributeProto::AttributeType_Name(type));
 }
 
 // The names in scope, and what the enclosing function was called with.
@@ -133,6 +156,7 @@ class ModelReader {
   }
 
   absl::StatusOr<Model> Run() && {
+    model_.ir_version = proto_.ir_version();
     ASSIGN_OR_RETURN(model_.graph,
                      ReadGraph(proto_.graph(), {.opsets = &proto_.opset_import(), .prefix = ""}));
     return std::move(model_);
@@ -152,6 +176,13 @@ class ModelReader {
     return absl::OkStatus();
   }
 
+  std::optional<ValueSpec> NoteType(ValueId id, const ::onnx::TypeProto& proto) {
+    const absl::StatusOr<ValueSpec> spec = ReadType(proto);
+    if (!spec.ok()) return std::nullopt;
+    model_.declared_types.try_emplace(id, *spec);
+    return *spec;
+  }
+
   absl::StatusOr<Graph> ReadGraph(const GraphProto& proto, Scope scope) {
     Graph graph;
     for (const auto& tensor : proto.initializer())
@@ -159,8 +190,15 @@ class ModelReader {
     for (const auto& tensor : proto.sparse_initializer())
       RETURN_IF_ERROR(ReadInitializer(tensor, tensor.values().name(), scope));
     for (const auto& input : proto.input()) {
-      if (scope.names.contains(input.name())) continue;  // Old exporters list the weights here too.
+      if (const auto known = scope.names.find(input.name()); known != scope.names.end()) {
+        if (!model_.initializers.contains(known->second))
+          return Invalid("two inputs have the name ", Quoted(input.name()));
+        if (scope.depth == 0)
+          model_.defaulted_inputs.push_back({known->second, NoteType(known->second, input.type())});
+        continue;
+      }
       graph.inputs.push_back(Define(scope, input.name()));
+      NoteType(graph.inputs.back(), input.type());
       if (scope.depth > 0) continue;
       const absl::StatusOr<ValueSpec> spec = ReadType(input.type());
       RETURN_IF_ERROR(Prefixed(absl::StrCat("input ", Quoted(input.name()), " "), spec.status()));
@@ -171,6 +209,7 @@ class ModelReader {
       const ValueId id = scope.Find(output.name()).value_or(kOmitted);
       if (id == kOmitted) return Invalid("no node makes the output ", Quoted(output.name()));
       graph.outputs.push_back(id);
+      NoteType(id, output.type());
       if (scope.depth == 0) model_.output_names.push_back(output.name());
     }
     return graph;
@@ -218,6 +257,10 @@ class ModelReader {
     }
     const ValueId first_inner = Count(model_.value_names);
     for (const AttributeProto& attribute : proto.attribute()) {
+      // The standard leaves such names to tools, for notes that have no meaning for the op.
+      if (absl::StartsWith(attribute.name(), "__")) continue;
+      if (node.attributes.contains(attribute.name()))
+        return Invalid(node.subject, " has the attribute ", Quoted(attribute.name()), " twice");
       if (attribute.ref_attr_name().empty()) {
         const absl::Status status =
             ReadAttribute(attribute, scope, node.attributes[attribute.name()]);
@@ -250,6 +293,7 @@ class ModelReader {
 
   absl::Status ReadAttribute(const AttributeProto& proto, const Scope& scope,
                              Attribute& attribute) {
+    ASSIGN_OR_RETURN(attribute.kind, KindOf(proto));
     attribute.ints.assign(proto.ints().begin(), proto.ints().end());
     attribute.floats.assign(proto.floats().begin(), proto.floats().end());
     attribute.strings.assign(proto.strings().begin(), proto.strings().end());
@@ -281,15 +325,24 @@ class ModelReader {
         nullptr, opsets, &node.attributes,
         absl::StrCat(caller.prefix, call.name().empty() ? call.op_type() : call.name(), "/"),
         caller.depth + 1};
+    std::set<std::string> declared(function.attribute().begin(), function.attribute().end());
     for (const std::string& bytes :
          RawFields(function.SerializeAsString(), kFunctionDefaultsField)) {
       AttributeProto fallback;
-      if (!fallback.ParseFromString(bytes) || node.attributes.contains(fallback.name())) continue;
+      if (!fallback.ParseFromString(bytes))
+        return Invalid("the function of ", node.subject, " has a damaged attribute");
+      declared.insert(fallback.name());
+      if (node.attributes.contains(fallback.name())) continue;
       Attribute& attribute = node.attributes[fallback.name()];
       RETURN_IF_ERROR(ReadAttribute(fallback, scope, attribute));
       if (attribute.tensor) attribute.tensor->data = Bytes::CopyOf(attribute.tensor->data.view());
       if (attribute.graph)
         return Unsupported(node.subject, " has a graph as the default of an attribute");
+    }
+    for (const auto& [name, attribute] : node.attributes) {
+      if (!declared.contains(name))
+        return Invalid(node.subject, " has the attribute ", Quoted(name),
+                       ", which its function lacks");
     }
     for (int i = 0; i < function.input_size(); ++i)
       scope.names[function.input(i)] = i < call.input_size() ? node.inputs[i] : kOmitted;
