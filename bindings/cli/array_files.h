@@ -3,6 +3,7 @@
 #ifndef LIMBER_BINDINGS_CLI_ARRAY_FILES_H_
 #define LIMBER_BINDINGS_CLI_ARRAY_FILES_H_
 
+#include <map>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,11 +15,14 @@
 namespace limber::cli {
 
 using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+// The entries of an archive that are no arrays of numbers, each with the error for its use.
+using OtherEntries = std::map<std::string, absl::Status>;
 
 // Read versions 1 to 3 in either byte order and either layout, and give native row-major tensors.
 // Errors are worded to follow the file's name.
 absl::StatusOr<Tensor> ParseNpy(absl::string_view file);
-absl::StatusOr<NamedTensors> ParseNpz(absl::string_view file);
+// Without `others`, any such entry is an error.
+absl::StatusOr<NamedTensors> ParseNpz(absl::string_view file, OtherEntries* others = nullptr);
 
 // The file must pass IsSafetensors.
 absl::StatusOr<NamedTensors> ParseSafetensors(absl::string_view file);

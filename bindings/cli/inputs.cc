@@ -23,21 +23,36 @@ bool IsLiteral(const std::string& source) {
   const std::string word = absl::AsciiStrToLower(source);
   const bool is_number = source.find_first_not_of("0123456789+-.eE") == std::string::npos;
   return is_number || absl::StrContains("[{\"", source[0]) || word == "true" || word == "false" ||
-         word == "null";
+         word == "null" || IsNonFiniteNumber(word);
 }
 
-// A pipe cannot be looked at and then read.
-bool IsArchive(const std::string& path) {
-  std::error_code error;
-  if (!std::filesystem::is_regular_file(path, error)) return false;
-  const absl::StatusOr<Bytes> file = MapFile(path);
-  return file.ok() && (IsNpz(file->view()) || IsSafetensors(file->view()));
+// A literal or a file. It is read once, since it may be a pipe.
+struct Source {
+  // For messages.
+  std::string name() const { return path.empty() ? "the argument" : Quoted(path); }
+  std::string origin() const { return path.empty() ? "" : " in " + Quoted(path); }
+
+  std::string path;  // Empty for a literal.
+  Bytes content;
+  bool is_json;
+};
+
+absl::StatusOr<Source> OpenSource(const std::string& source) {
+  if (IsLiteral(source)) {
+    const bool is_word = absl::ascii_isalpha(source[0]);
+    return Source{"", Bytes::CopyOf(is_word ? absl::AsciiStrToLower(source) : source), true};
+  }
+  ASSIGN_OR_RETURN(const Bytes file, MapFile(source));
+  const bool claims_arrays = absl::EndsWith(source, ".npy") || absl::EndsWith(source, ".npz") ||
+                             IsSafetensors(file.view());
+  return Source{source, file, !claims_arrays && DescribeMistakenFile(file.view()).empty()};
 }
 
-absl::StatusOr<NamedTensors> ParseArrays(absl::string_view file, const std::string& path) {
+absl::StatusOr<NamedTensors> ParseArrays(const Source& source, OtherEntries* others) {
+  const absl::string_view file = source.content.view();
   absl::StatusOr<NamedTensors> arrays = NamedTensors();
   if (IsNpz(file)) {
-    arrays = ParseNpz(file);
+    arrays = ParseNpz(file, others);
   } else if (IsSafetensors(file)) {
     arrays = ParseSafetensors(file);
   } else if (absl::StatusOr<Tensor> array = ParseNpy(file); array.ok()) {
@@ -45,7 +60,10 @@ absl::StatusOr<NamedTensors> ParseArrays(absl::string_view file, const std::stri
   } else {
     arrays = array.status();
   }
-  RETURN_IF_ERROR(Prefixed(Quoted(path) + " ", arrays.status()));
+  RETURN_IF_ERROR(Prefixed(source.name() + " ", arrays.status()));
+  if (others != nullptr) {
+    for (auto& [name, refusal] : *others) refusal = Prefixed(source.name() + " ", refusal);
+  }
   return arrays;
 }
 
@@ -70,18 +88,44 @@ absl::StatusOr<Value> FromArrays(const std::vector<Tensor>& arrays, const ValueS
 }
 
 // Takes the input's own arrays. The elements of a list are NAME.0, NAME.1 and so on.
-std::vector<Tensor> TakeArraysOf(const NamedSpec& input, std::map<std::string, Tensor>& arrays) {
+absl::StatusOr<std::vector<Tensor>> TakeArraysOf(const NamedSpec& input,
+                                                 std::map<std::string, Tensor>& arrays,
+                                                 const OtherEntries& others, const Source& source) {
+  if (others.contains(input.name)) return others.at(input.name);
   std::vector<Tensor> found;
   if (auto entry = arrays.extract(input.name)) found.push_back(entry.mapped());
-  while (input.spec.kind != ValueKind::kTensor) {
-    auto entry = arrays.extract(absl::StrCat(input.name, ".", found.size()));
-    if (!entry) break;
-    found.push_back(entry.mapped());
+  if (input.spec.kind == ValueKind::kTensor) return found;
+  const auto next = [&] { return absl::StrCat(input.name, ".", found.size()); };
+  while (auto entry = arrays.extract(next())) found.push_back(entry.mapped());
+  if (others.contains(next())) return others.at(next());
+  for (const auto& [name, tensor] : arrays) {
+    absl::string_view index = name;
+    if (!found.empty() && absl::ConsumePrefix(&index, input.name + ".") &&
+        std::ranges::all_of(index, absl::ascii_isdigit))
+      return Invalid(source.name(), " has ", Quoted(name), ", but no ", Quoted(next()));
   }
   return found;
 }
 
 std::string Cite(const NamedSpec& input) { return "input " + Quoted(input.name); }
+
+absl::StatusOr<Value> ValueOf(const Source& source, const NamedSpec& input,
+                              const Signature& signature, std::vector<std::string>& notes) {
+  if (source.is_json) {
+    return ParseJsonValue(source.content.view(), input.spec, signature,
+                          Cite(input) + source.origin(), input.name);
+  }
+  OtherEntries others;
+  ASSIGN_OR_RETURN(const NamedTensors named, ParseArrays(source, &others));
+  std::map<std::string, Tensor> by_name(named.begin(), named.end());
+  ASSIGN_OR_RETURN(std::vector<Tensor> arrays, TakeArraysOf(input, by_name, others, source));
+  if (arrays.empty()) {
+    // No entry has the input's name, so all of them are meant.
+    if (!others.empty()) return others.begin()->second;
+    for (const auto& [name, tensor] : named) arrays.push_back(tensor);
+  }
+  return FromArrays(arrays, input.spec, Cite(input), notes);
+}
 
 class Binder {
  public:
@@ -100,15 +144,18 @@ class Binder {
       return Bind(*named,
                   ReadValue(argument.substr(named->name.size() + 1), *named, signature_, notes_));
     std::error_code error;
-    if (const size_t equals = argument.find('=');
-        equals != std::string::npos && !std::filesystem::exists(argument, error)) {
+    if (const size_t equals = argument.find('='); equals != std::string::npos &&
+                                                  argument[0] != '{' &&
+                                                  !std::filesystem::exists(argument, error)) {
       return Invalid("the model has no input ", Quoted(argument.substr(0, equals)), ListInputs());
     }
-    const bool has_names =
-        absl::EndsWith(argument, ".npz") || (signature_.inputs.size() > 1 && IsArchive(argument));
+    ASSIGN_OR_RETURN(const Source source, OpenSource(argument));
+    if (source.is_json) return AddJson(source);
+    const bool has_names = absl::EndsWith(argument, ".npz") ||
+                           (signature_.inputs.size() > 1 && !IsNpy(source.content.view()));
     if (const NamedSpec* input = OnlyInputLeft(); input && !has_names)
-      return Bind(*input, ReadValue(argument, *input, signature_, notes_));
-    return AddArchive(argument);
+      return Bind(*input, ValueOf(source, *input, signature_, notes_));
+    return AddArchive(source);
   }
 
   absl::StatusOr<std::vector<Value>> Finish() {
@@ -151,19 +198,34 @@ class Binder {
     return &*std::ranges::find_if(signature_.inputs, is_left);
   }
 
-  absl::Status AddArchive(const std::string& path) {
-    ASSIGN_OR_RETURN(const NamedTensors arrays, ReadArrays(path));
+  absl::Status RefuseUnnamed(const Source& source) const {
+    return Invalid(source.name(),
+                   " does not say which input it is for\n  hint: write --input NAME=FILE",
+                   ListInputs());
+  }
+
+  absl::Status AddJson(const Source& source) {
+    ASSIGN_OR_RETURN(
+        const std::optional<JsonInputs> inputs,
+        ParseJsonInputs(source.content.view(), signature_, OnlyInputLeft(), source.origin()));
+    if (!inputs) return RefuseUnnamed(source);
+    for (const auto& [input, value] : inputs->values) bound_.insert_or_assign(input, value);
+    for (const std::string& key : inputs->other_keys) unused_.push_back(Quoted(key));
+    return absl::OkStatus();
+  }
+
+  absl::Status AddArchive(const Source& source) {
+    OtherEntries others;
+    ASSIGN_OR_RETURN(const NamedTensors arrays, ParseArrays(source, &others));
     std::map<std::string, Tensor> rest(arrays.begin(), arrays.end());
-    if (rest.contains(""))
-      return Invalid(Quoted(path),
-                     " does not say which input it is for\n  hint: write --input NAME=FILE",
-                     ListInputs());
+    if (rest.contains("")) return RefuseUnnamed(source);
     for (const NamedSpec& input : signature_.inputs) {
-      const std::vector<Tensor> found = TakeArraysOf(input, rest);
+      ASSIGN_OR_RETURN(const std::vector<Tensor> found, TakeArraysOf(input, rest, others, source));
       if (!found.empty())
         RETURN_IF_ERROR(Bind(input, FromArrays(found, input.spec, Cite(input), notes_)));
     }
     for (const auto& [name, tensor] : rest) unused_.push_back(Quoted(name));
+    for (const auto& [name, refusal] : others) unused_.push_back(Quoted(name));
     return absl::OkStatus();
   }
 
@@ -175,36 +237,15 @@ class Binder {
 
 }  // namespace
 
-absl::StatusOr<NamedTensors> ReadArrays(const std::string& path) {
+absl::StatusOr<NamedTensors> ReadArrays(const std::string& path, OtherEntries* others) {
   ASSIGN_OR_RETURN(const Bytes file, MapFile(path));
-  return ParseArrays(file.view(), path);
+  return ParseArrays({path, file, false}, others);
 }
 
 absl::StatusOr<Value> ReadValue(const std::string& source, const NamedSpec& input,
                                 const Signature& signature, std::vector<std::string>& notes) {
-  if (IsLiteral(source)) {
-    return ParseJsonValue(absl::ascii_isalpha(source[0]) ? absl::AsciiStrToLower(source) : source,
-                          input.spec, signature, Cite(input));
-  }
-  ASSIGN_OR_RETURN(const Bytes file, MapFile(source));
-  const bool claims_arrays = absl::EndsWith(source, ".npy") || absl::EndsWith(source, ".npz") ||
-                             IsSafetensors(file.view());
-  if (!claims_arrays && DescribeMistakenFile(file.view()).empty()) {
-    return ParseJsonValue(file.view(), input.spec, signature,
-                          absl::StrCat(Cite(input), " in ", Quoted(source)));
-  }
-  ASSIGN_OR_RETURN(const NamedTensors named, ParseArrays(file.view(), source));
-  std::map<std::string, Tensor> by_name(named.begin(), named.end());
-  std::vector<Tensor> arrays = TakeArraysOf(input, by_name);
-  if (arrays.empty()) {
-    for (const auto& [name, tensor] : named) arrays.push_back(tensor);
-  } else if (const auto stray = by_name.lower_bound(input.name + ".");
-             input.spec.kind != ValueKind::kTensor && stray != by_name.end() &&
-             absl::StartsWith(stray->first, input.name + ".")) {
-    return Invalid(Quoted(source), " has ", Quoted(stray->first), ", but no ",
-                   Quoted(absl::StrCat(input.name, ".", arrays.size())));
-  }
-  return FromArrays(arrays, input.spec, Cite(input), notes);
+  ASSIGN_OR_RETURN(const Source opened, OpenSource(source));
+  return ValueOf(opened, input, signature, notes);
 }
 
 absl::StatusOr<std::vector<Value>> BindInputs(const std::vector<std::string>& arguments,

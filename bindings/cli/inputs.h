@@ -9,14 +9,16 @@
 
 namespace limber::cli {
 
-// Every array of an .npz file, or the one of an .npy file under an empty name.
-absl::StatusOr<NamedTensors> ReadArrays(const std::string& path);
+// Every array of an .npz or .safetensors file, or the one of an .npy file under an empty name.
+// Without `others`, an entry that is no array of numbers is an error.
+absl::StatusOr<NamedTensors> ReadArrays(const std::string& path, OtherEntries* others = nullptr);
 
 // A value for `input` from an .npy, .npz or JSON file, or from a literal such as 16000 or [1, 2].
 absl::StatusOr<Value> ReadValue(const std::string& source, const NamedSpec& input,
                                 const Signature& signature, std::vector<std::string>& notes);
 
-// The model's inputs, in order, from arguments that are NAME=SOURCE or a file that names its own.
+// The model's inputs, in order, from arguments that are NAME=SOURCE, or an archive or a JSON
+// object that names its own.
 absl::StatusOr<std::vector<Value>> BindInputs(const std::vector<std::string>& arguments,
                                               const Signature& signature,
                                               std::vector<std::string>& notes);

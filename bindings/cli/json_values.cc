@@ -3,6 +3,9 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
+#include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
+#include "absl/strings/strip.h"
 #include "bindings/cpp/convert.h"
 #include "bindings/cpp/tensors.h"
 #include "ir/core/limits.h"
@@ -25,27 +28,73 @@ struct ErrorLocator : nlohmann::detail::json_sax_acceptor<Json> {
   std::string message;
 };
 
+std::optional<double> NonFiniteNumber(absl::string_view word) {
+  const double sign = absl::ConsumePrefix(&word, "-") ? -1 : 1;
+  if (absl::EqualsIgnoreCase(word, "nan")) return NAN;
+  if (absl::EqualsIgnoreCase(word, "inf") || absl::EqualsIgnoreCase(word, "infinity"))
+    return sign * INFINITY;
+  return std::nullopt;
+}
+
+// Python's json writes NaN and Infinity bare, which the parser takes only as strings.
+std::string QuoteNonFiniteNumbers(absl::string_view text) {
+  std::string quoted;
+  for (size_t at = 0, end = 1; at < text.size(); at = end++) {
+    if (text[at] == '"') {
+      while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+      ++end;
+    } else if (text[at] == '-' || absl::ascii_isalpha(text[at])) {
+      while (end < text.size() && absl::ascii_isalpha(text[end])) ++end;
+    }
+    const absl::string_view token = text.substr(at, end - at);
+    const absl::string_view quote = IsNonFiniteNumber(token) ? "\"" : "";
+    absl::StrAppend(&quoted, quote, token, quote);
+  }
+  return quoted;
+}
+
+absl::StatusOr<Json> Parse(absl::string_view text, const std::string& what) {
+  Json root = Json::parse(text.begin(), text.end(), nullptr, false);
+  if (!root.is_discarded()) return root;
+  const std::string quoted = QuoteNonFiniteNumbers(text);
+  root = Json::parse(quoted, nullptr, false);
+  if (!root.is_discarded()) return root;
+  ErrorLocator locator;
+  Json::sax_parse(quoted, &locator);
+  return Invalid(what, " is not valid JSON: ",
+                 Printable(locator.message.substr(locator.message.find(' ') + 1, 200)));
+}
+
 std::optional<Scalar> ScalarOf(const Json& json) {
   if (json.is_boolean()) return Scalar::FromInt(DType::kBool, json.get<bool>());
   if (json.is_number_unsigned()) return Scalar::FromBits(DType::kU64, json.get<uint64_t>());
   if (json.is_number_integer()) return Scalar::FromInt(DType::kI64, json.get<int64_t>());
   if (json.is_number_float()) return Scalar::FromDouble(DType::kF64, json.get<double>());
-  for (const double special : {INFINITY, -INFINITY, NAN}) {
-    const Scalar scalar = Scalar::FromDouble(DType::kF64, special);
-    if (json.is_string() && json == scalar.ToString()) return scalar;
-  }
-  return std::nullopt;
+  const std::optional<double> special =
+      json.is_string() ? NonFiniteNumber(json.get_ref<const std::string&>()) : std::nullopt;
+  if (!special) return std::nullopt;
+  return Scalar::FromDouble(DType::kF64, *special);
 }
 
-bool Flatten(const Json& json, absl::Span<const int64_t> shape, std::vector<Scalar>& elements) {
+// Gives the first part that does not fit the shape, or null.
+const Json* Flatten(const Json& json, absl::Span<const int64_t> shape,
+                    std::vector<Scalar>& elements) {
   if (shape.empty()) {
     const std::optional<Scalar> scalar = ScalarOf(json);
     if (scalar) elements.push_back(*scalar);
-    return scalar.has_value();
+    return scalar ? nullptr : &json;
   }
-  return json.is_array() && std::cmp_equal(json.size(), shape[0]) &&
-         std::ranges::all_of(
-             json, [&](const Json& row) { return Flatten(row, shape.subspan(1), elements); });
+  if (!json.is_array() || std::cmp_not_equal(json.size(), shape[0])) return &json;
+  for (const Json& row : json) {
+    if (const Json* misfit = Flatten(row, shape.subspan(1), elements)) return misfit;
+  }
+  return nullptr;
+}
+
+std::string Describe(const Json& json) {
+  if (json.is_array()) return "an array of " + Plural(json.size(), "element");
+  if (!json.is_object()) return Printable(json.dump().substr(0, 40));
+  return json.empty() ? "{}" : "an object with the key " + Quoted(json.begin().key());
 }
 
 absl::StatusOr<Value> TensorOf(const Json& json, const ValueSpec& spec, const std::string& what) {
@@ -55,10 +104,10 @@ absl::StatusOr<Value> TensorOf(const Json& json, const ValueSpec& spec, const st
     shape.push_back(static_cast<int64_t>(row->size()));
   }
   std::vector<Scalar> elements;
-  if (!Flatten(json, shape, elements))
-    return Invalid(what,
-                   " needs a number, or arrays of numbers of equal lengths, where it has a JSON ",
-                   json.type_name());
+  if (const Json* misfit = Flatten(json, shape, elements)) {
+    return Invalid(what, " needs a number, or arrays of numbers of equal lengths, where it has ",
+                   Describe(*misfit));
+  }
   // An empty array cannot show its inner sizes, and one number may stand for a tensor of one.
   if (elements.empty() || shape.empty()) {
     for (size_t axis = shape.size(); axis < spec.axes.size(); ++axis)
@@ -158,6 +207,35 @@ absl::StatusOr<Open> OpenValue(const Json& json, const ValueSpec& spec, const Si
   return open;
 }
 
+absl::StatusOr<Value> ValueOf(const Json& root, const ValueSpec& root_spec,
+                              const Signature& signature, const std::string& what) {
+  std::vector<Open> path = {{"", {{&root, &root_spec}}}};
+  while (true) {
+    Open& top = path.back();
+    if (top.children.size() == top.sources.size()) {
+      if (path.size() == 1) return top.children[0];
+      Value value = Close(std::move(top));
+      path.pop_back();
+      path.back().children.push_back(std::move(value));
+    } else if (const auto [json, spec] = top.sources[top.children.size()];
+               spec->kind == ValueKind::kTensor) {
+      ASSIGN_OR_RETURN(Value tensor, TensorOf(*json, *spec, what));
+      top.children.push_back(std::move(tensor));
+    } else {
+      ASSIGN_OR_RETURN(Open open, OpenValue(*json, *spec, signature, what));
+      path.push_back(std::move(open));
+    }
+  }
+}
+
+// A constructor may have the name of an input, and then it is the constructor that is meant.
+bool IsNode(const Json& json, const ValueSpec& spec, const Signature& signature) {
+  return spec.kind == ValueKind::kAdt && json.size() == 1 &&
+         std::ranges::any_of(
+             signature.adts[spec.adt].constructors,
+             [&](const ConstructorSpec& constructor) { return json.contains(constructor.name); });
+}
+
 void AppendTensor(const Tensor& tensor, size_t axis, int64_t& next, std::string& text) {
   if (axis == tensor.shape().size()) {
     const Scalar element = ElementAt(tensor, next++);
@@ -178,32 +256,44 @@ void AppendTensor(const Tensor& tensor, size_t axis, int64_t& next, std::string&
 
 std::string JsonString(absl::string_view text) { return Json(Printable(text)).dump(); }
 
-absl::StatusOr<Value> ParseJsonValue(absl::string_view text, const ValueSpec& root_spec,
-                                     const Signature& signature, const std::string& what) {
-  const Json root = Json::parse(text.begin(), text.end(), nullptr, false);
-  if (root.is_discarded()) {
-    ErrorLocator locator;
-    Json::sax_parse(text.begin(), text.end(), &locator);
-    return Invalid(what, " is not valid JSON: ",
-                   Printable(locator.message.substr(locator.message.find(' ') + 1, 200)));
+bool IsNonFiniteNumber(absl::string_view word) { return NonFiniteNumber(word).has_value(); }
+
+absl::StatusOr<Value> ParseJsonValue(absl::string_view text, const ValueSpec& spec,
+                                     const Signature& signature, const std::string& what,
+                                     const std::string& key) {
+  ASSIGN_OR_RETURN(const Json root, Parse(text, what));
+  const bool is_keyed = root.contains(key) && !IsNode(root, spec, signature);
+  return ValueOf(is_keyed ? root[key] : root, spec, signature, what);
+}
+
+absl::StatusOr<std::optional<JsonInputs>> ParseJsonInputs(absl::string_view text,
+                                                          const Signature& signature,
+                                                          const NamedSpec* unnamed,
+                                                          const std::string& origin) {
+  ASSIGN_OR_RETURN(const Json root, Parse(text, "the input" + origin));
+  JsonInputs inputs;
+  const auto read = [&](const Json& json, const NamedSpec& input) {
+    absl::StatusOr<Value> value =
+        ValueOf(json, input.spec, signature, absl::StrCat("input ", Quoted(input.name), origin));
+    if (value.ok()) inputs.values.emplace_back(&input, *value);
+    return value.status();
+  };
+  const bool names_inputs = std::ranges::any_of(
+      signature.inputs, [&](const NamedSpec& input) { return root.contains(input.name); });
+  if (unnamed != nullptr && (!names_inputs || IsNode(root, unnamed->spec, signature))) {
+    RETURN_IF_ERROR(read(root, *unnamed));
+    return inputs;
   }
-  std::vector<Open> path = {{"", {{&root, &root_spec}}}};
-  while (true) {
-    Open& top = path.back();
-    if (top.children.size() == top.sources.size()) {
-      if (path.size() == 1) return top.children[0];
-      Value value = Close(std::move(top));
-      path.pop_back();
-      path.back().children.push_back(std::move(value));
-    } else if (const auto [json, spec] = top.sources[top.children.size()];
-               spec->kind == ValueKind::kTensor) {
-      ASSIGN_OR_RETURN(Value tensor, TensorOf(*json, *spec, what));
-      top.children.push_back(std::move(tensor));
+  if (!root.is_object()) return std::nullopt;
+  for (const auto& member : root.items()) {
+    const auto input = std::ranges::find(signature.inputs, member.key(), &NamedSpec::name);
+    if (input == signature.inputs.end()) {
+      inputs.other_keys.push_back(member.key());
     } else {
-      ASSIGN_OR_RETURN(Open open, OpenValue(*json, *spec, signature, what));
-      path.push_back(std::move(open));
+      RETURN_IF_ERROR(read(member.value(), *input));
     }
   }
+  return inputs;
 }
 
 std::string FormatJsonValue(const Value& root) {

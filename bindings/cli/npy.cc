@@ -56,6 +56,9 @@ absl::Status ParseType(absl::string_view text, Header& header) {
         "holds pickled Python objects, which are not safe to load\n  hint: save an array of "
         "numbers; pad rows of different lengths first");
   }
+  // NumPy saves the types of ml_dtypes as raw bytes, and only bfloat16 has two.
+  header.dtype = DType::kBF16;
+  if (code == "V2") return absl::OkStatus();
   for (int i = 0; i < kNumDTypes; ++i) {
     header.dtype = static_cast<DType>(i);
     if (code == TypeCode(header.dtype)) return absl::OkStatus();

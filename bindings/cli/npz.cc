@@ -48,7 +48,7 @@ std::string EntryName(const std::string& name) {
 
 bool IsNpz(absl::string_view file) { return absl::StartsWith(file, "PK"); }
 
-absl::StatusOr<NamedTensors> ParseNpz(absl::string_view file) {
+absl::StatusOr<NamedTensors> ParseNpz(absl::string_view file, OtherEntries* others) {
   const Source source(zip_source_buffer_create(file.data(), file.size(), 0, nullptr),
                       zip_source_free);
   const Archive archive = Open(source, ZIP_RDONLY);
@@ -65,9 +65,14 @@ absl::StatusOr<NamedTensors> ParseNpz(absl::string_view file) {
       return Invalid("is a PyTorch file\n  hint: save the tensors with numpy.savez");
     const std::string name(absl::StripSuffix(entry, ".npy"));
     absl::StatusOr<Tensor> tensor = ParseNpy(*content);
-    RETURN_IF_ERROR(
-        Prefixed(absl::StrCat("has an entry ", Quoted(name), " that "), tensor.status()));
-    tensors.emplace_back(name, *std::move(tensor));
+    if (tensor.ok()) {
+      tensors.emplace_back(name, *std::move(tensor));
+      continue;
+    }
+    absl::Status refusal =
+        Prefixed(absl::StrCat("has an entry ", Quoted(name), " that "), tensor.status());
+    if (others == nullptr) return refusal;
+    others->emplace(name, std::move(refusal));
   }
   return tensors;
 }

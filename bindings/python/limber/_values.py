@@ -47,6 +47,11 @@ def as_array(value: Any, wanted: str) -> Any:
         array = np.asarray(value)
     except ValueError:
         return None
+    if array.dtype.kind == "V" and array.itemsize == 2 and array.dtype.names is None:
+        # The bfloat16 of ml_dtypes, or the raw bytes that np.load makes of it.
+        return np.require(array.view(np.uint16).astype(np.uint32) << 16, None, "C").view(np.float32)
+    if array.dtype.type.__module__ == "ml_dtypes" and np.can_cast(array.dtype, np.float32):
+        return array.astype(np.float32, order="C")
     if isinstance(value, list | tuple) and array.dtype.kind == "f" and "int" in wanted:
         # NumPy falls back on float64 for a mix of numbers, which rounds the large integers.
         with suppress(OverflowError, ValueError):
