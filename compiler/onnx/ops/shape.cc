@@ -3,6 +3,9 @@
 #include <algorithm>
 
 #include "compiler/onnx/op_table.h"
+#include "compiler/ops/concat.h"
+#include "ir/analysis.h"
+#include "support/text.h"
 
 namespace limber::onnx {
 namespace {
@@ -10,10 +13,10 @@ namespace {
 using ops::AxisFlags;
 using ops::Concatenated;
 
-// For each axis of a tensor of this rank, the entry of `values` that `axes` assigns to it.
-Dims SpreadOverAxes(ops::Composer& c, const std::optional<Dims>& axes, const Dims& values, int rank,
-                    const Dim& fallback) {
-  Dims result(rank, fallback);
+// `result`, which has an entry for each axis, with `values` in place of those that `axes` names.
+Dims SpreadOverAxes(ops::Composer& c, const std::optional<Dims>& axes, const Dims& values,
+                    Dims result) {
+  const int rank = Count(result);
   if (axes) AxisFlags(c, *axes, rank);
   c.Require(
       axes ? axes->size() == values.size() : Count(values) <= rank,
@@ -78,7 +81,8 @@ absl::Status SqueezeAllOnes(Node& n) {
 
 absl::Status Squeeze(Node& n) {
   const std::optional<Dims> axes = n.DimsFrom("axes", 1);
-  if (!axes || axes->empty()) return SqueezeAllOnes(n);
+  // An empty attribute is as good as none, but an empty input names no axis.
+  if (!axes || (axes->empty() && !n.HasInput(1))) return SqueezeAllOnes(n);
   Tensor x = n[0];
   if (const std::optional<std::vector<int64_t>> known = AsConstants(*axes)) {
     ASSIGN_OR_RETURN(Axes normal, NormalizeAxes(*known, x.rank()));
@@ -130,16 +134,31 @@ absl::Status Expand(Node& n) {
   return n.Give(BroadcastTo(n[0], BroadcastDims(n.composer(), n[0].dims(), shape)));
 }
 
-absl::Status Concat(Node& n) {
-  ASSIGN_OR_RETURN(const int axis, n.Axis(1, n[0].rank()));
-  return n.Give(ops::Concat(n.Inputs(), axis));
+absl::Status Concat(Node& n) { return n.Give(ConcatSkippingEmpty(n.Inputs(), n.Int("axis", 1))); }
+
+// There may be more than can be read at once. In opset 1 they had the type of the data.
+Dims ReadLengths(const Node& n) {
+  const int count = n.num_outputs();
+  const Tensor given = n.opset() < 2 ? Cast(n[1], DType::kI64) : n[1];
+  const Tensor all = Conform(given, {count}, "its lengths, one for each output,");
+  Dims lengths;
+  for (int start = 0; start < count; start += ir::kMaxDimElements) {
+    const Tensor some = Narrow(all, 0, start, std::min(count - start, ir::kMaxDimElements));
+    std::ranges::copy(ReadDims(some), std::back_inserter(lengths));
+  }
+  return lengths;
 }
 
 absl::Status Split(Node& n) {
   ASSIGN_OR_RETURN(const int axis, n.Axis(0, n[0].rank()));
   if (const int64_t parts = n.Int("num_outputs", n.num_outputs()); parts != n.num_outputs())
     return Invalid("has num_outputs = ", parts, ", but ", n.num_outputs(), " outputs");
-  Dims lengths = n.DimsFrom("split", 1).value_or(Dims());
+  const std::vector<int64_t> listed = n.Ints("split");
+  Dims lengths =
+      n.HasInput(1) && n[1].size() != 0 ? ReadLengths(n) : Dims(listed.begin(), listed.end());
+  if (!listed.empty() && Count(listed) != n.num_outputs())
+    return Invalid("has ", Plural(listed.size(), "length"), ", but ",
+                   Plural(n.num_outputs(), "output"));
   if (lengths.empty()) {
     const Dim& extent = n[0].dim(axis);
     const Dim part = CeilDiv(extent, n.num_outputs());
@@ -155,11 +174,15 @@ absl::Status Slice(Node& n) {
   const std::optional<Dims> starts = n.DimsFrom("starts", 1);
   const std::optional<Dims> ends = n.DimsFrom("ends", 2);
   if (!starts || !ends) return Invalid("lacks its starts or ends");
+  const Dims strides = n.DimsFrom("steps", 4).value_or(Dims(starts->size(), 1));
+  if (ends->size() != starts->size() || strides.size() != starts->size()) {
+    return Invalid("has ", Plural(starts->size(), "start"), ", ", Plural(ends->size(), "end"),
+                   " and ", Plural(strides.size(), "step"));
+  }
   const std::optional<Dims> axes = n.DimsFrom("axes", 3);
-  const Dims first = SpreadOverAxes(c, axes, *starts, rank, 0);
-  const Dims last = SpreadOverAxes(c, axes, *ends, rank, INT64_MAX);
-  const Dims steps =
-      SpreadOverAxes(c, axes, n.DimsFrom("steps", 4).value_or(Dims(starts->size(), 1)), rank, 1);
+  const Dims first = SpreadOverAxes(c, axes, *starts, Dims(rank));
+  const Dims last = SpreadOverAxes(c, axes, *ends, Dims(rank, INT64_MAX));
+  const Dims steps = SpreadOverAxes(c, axes, strides, Dims(rank, 1));
   std::vector<ops::SliceRange> ranges(rank);
   for (int axis = 0; axis < rank; ++axis) ranges[axis] = {first[axis], last[axis], steps[axis]};
   return n.Give(ops::Slice(n[0], ranges));
@@ -170,7 +193,7 @@ absl::Status TileAlongAxis(Node& n) {
   ASSIGN_OR_RETURN(const Tensor axis, n.TensorAt(2));
   return n.Give(
       ops::Tile(n[0], SpreadOverAxes(n.composer(), Dims{ReadDim(Cast(axis, DType::kI64))},
-                                     {ReadDim(Cast(n[1], DType::kI64))}, n[0].rank(), 1)));
+                                     {ReadDim(Cast(n[1], DType::kI64))}, Dims(n[0].rank(), 1))));
 }
 
 absl::Status Tile(Node& n) {
@@ -187,8 +210,9 @@ absl::Status Pad(Node& n) {
   const std::optional<Dims> axes = n.DimsFrom("axes", 3);
   const int count = axes ? Count(*axes) : n[0].rank();
   if (Count(pads) != 2 * count) return Invalid("needs ", 2 * count, " pads, but has ", pads.size());
-  const Dims before = SpreadOverAxes(c, axes, {pads.begin(), pads.begin() + count}, n[0].rank(), 0);
-  const Dims after = SpreadOverAxes(c, axes, {pads.begin() + count, pads.end()}, n[0].rank(), 0);
+  const Dims before =
+      SpreadOverAxes(c, axes, {pads.begin(), pads.begin() + count}, Dims(n[0].rank()));
+  const Dims after = SpreadOverAxes(c, axes, {pads.begin() + count, pads.end()}, Dims(n[0].rank()));
   const ops::Argument fill =
       n.HasInput(2) && n[2].size() != 0 ? ops::Argument(n[2]) : n.Float("value", 0);
   return n.Give(ops::Pad(n[0], before, after, fill, static_cast<ops::PadMode>(mode)));
@@ -197,11 +221,17 @@ absl::Status Pad(Node& n) {
 absl::Status CenterCropPad(Node& n) {
   ops::Composer& c = n.composer();
   const Tensor x = n[0];
-  const Dims wanted = SpreadOverAxes(c, n.DimsFrom("axes", 2), ReadDims(n[1]), x.rank(), -1);
+  const std::optional<Dims> axes = n.DimsFrom("axes", 2);
+  Dims shape = ReadDims(n[1]);
+  if (!axes && Count(shape) != x.rank())
+    return Invalid("needs a size for each of ", Plural(x.rank(), "dimension"), ", but has ",
+                   shape.size());
+  for (Dim& size : shape) size = AsExtent(c, size);
+  const Dims wanted = SpreadOverAxes(c, axes, shape, x.dims());
   Dims before;
   Dims after;
   for (int axis = 0; axis < x.rank(); ++axis) {
-    const Dim growth = wanted[axis] == -1 ? 0 : AsExtent(c, wanted[axis]) - x.dim(axis);
+    const Dim growth = wanted[axis] - x.dim(axis);
     before.push_back(TruncDiv(growth, 2));
     after.push_back(growth - before.back());
   }
