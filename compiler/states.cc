@@ -77,6 +77,10 @@ absl::Status TieStates(const std::map<std::string, std::string>& ties, ir::Modul
     ASSIGN_OR_RETURN(const int output, FindPort(signature.outputs, "output", output_name));
     const ValueSpec& taken = signature.inputs[input].spec;
     const ValueSpec& given = signature.outputs[output].spec;
+    if (!taken.has_rank) {
+      return Invalid("input ", Quoted(input_name), " cannot be a state, since it has no declared ",
+                     "shape\n  hint: give it one when you export; every size may be left open");
+    }
     if (!CanFeed(given, taken)) {
       return Invalid("a state must be one kind of tensor, but input ", Quoted(input_name), " is ",
                      ToString(taken, signature), " and output ", Quoted(output_name), " is ",

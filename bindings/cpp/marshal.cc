@@ -105,7 +105,8 @@ class Packer {
     const bool is_on_device = tensor->device() != Device::kCpu;
     if (is_on_device && !placement_.has_device())
       return Refuse(task, " is on a GPU, but the model is compiled for the CPU");
-    vm::Record* record = vm::AsRecord(*task.target = heap_.NewRecord(0, 1, std::ssize(shape)));
+    const int rank = Count(shape);
+    vm::Record* record = vm::AsRecord(*task.target = heap_.NewRecord(rank, 1, rank));
     if (record == nullptr) return heap_.OutOfMemory();
     ASSIGN_OR_RETURN(
         record->fields()[0],

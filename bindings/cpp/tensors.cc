@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "ir/core/limits.h"
 #include "support/arithmetic.h"
 #include "support/bytes.h"
 
@@ -35,6 +36,7 @@ std::string TypeOf(const Tensor& tensor) {
 }
 
 bool ShapeFits(absl::Span<const int64_t> shape, const ValueSpec& spec) {
+  if (!spec.has_rank) return shape.size() <= kMaxRank;
   return std::ranges::equal(shape, spec.axes, [](int64_t extent, const AxisSpec& axis) {
     return axis.extent < 0 || axis.extent == extent;
   });

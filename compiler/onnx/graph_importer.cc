@@ -2,12 +2,23 @@
 
 #include <algorithm>
 
+#include "absl/strings/match.h"
 #include "compiler/onnx/op_table.h"
 #include "compiler/ops/branch.h"
+#include "compiler/ops/choice.h"
+#include "compiler/ops/layout.h"
+#include "compiler/ops/shape.h"
+#include "ir/analysis.h"
 #include "support/text.h"
 
 namespace limber::onnx {
 namespace {
+
+using Reason = Version::Reason;
+
+// One node may need a version for each combination of its inputs' ranks.
+constexpr int kMaxOpenSplits = 2048;
+constexpr int kMaxSplitsOnChoices = 20'000;
 
 bool BindsAny(const Version& version, const std::vector<ValueId>& ids) {
   return std::ranges::any_of(ids, [&](ValueId id) { return version.bindings.contains(id); }) ||
@@ -15,7 +26,19 @@ bool BindsAny(const Version& version, const std::vector<ValueId>& ids) {
           (BindsAny(*version.sides[0], ids) || BindsAny(*version.sides[1], ids)));
 }
 
-bool MaySplit(const NodeDef& def) { return def.op == "If" || def.op == "Squeeze"; }
+absl::Status CheckInputs(ops::Composer& c, const OpRow& row,
+                         const std::vector<std::optional<Item>>& inputs) {
+  for (int i = 0; i < std::max(row.required_inputs, Count(inputs)); ++i) {
+    const bool is_given = i < Count(inputs) && inputs[i];
+    if (!is_given && i < row.required_inputs) return Invalid("lacks its input ", i);
+    if (!is_given || row.takes == Takes::kAnything) continue;
+    if (!inputs[i]->is_tensor())
+      return Invalid("needs a tensor as input ", i, ", but has ", Describe(*inputs[i]));
+    c.Require(inputs[i]->present.value_or(1),
+              Message::Of("needs a tensor as input ", i, ", but has an optional that is empty"));
+  }
+  return absl::OkStatus();
+}
 
 // Casts 16-bit float inputs to float32, and gives the type that the first float input had.
 std::optional<DType> WidenInputs(ops::Composer& c, std::vector<std::optional<Item>>& inputs) {
@@ -28,6 +51,22 @@ std::optional<DType> WidenInputs(ops::Composer& c, std::vector<std::optional<Ite
   return first;
 }
 
+// Whether they are the shapes of tensors of different ranks, whose lengths a join would forget.
+bool AreUnlikeShapes(const Item& a, const Item& b) {
+  return a.is_tensor() && b.is_tensor() && ir::AsDims(a.value) && ir::AsDims(b.value) &&
+         a.value->type != b.value->type;
+}
+
+// Of two ranks that both fail, the one that the model means is likely to have come further, or to
+// have failed for another reason than its rank.
+const Version& LikelierOf(const Version& a, const Version& b) {
+  const auto promise = [](const Version& side) {
+    return std::pair(side.failed_source,
+                     !absl::StrContains(side.failure->message.ToString(), " rank "));
+  };
+  return promise(a) < promise(b) ? b : a;
+}
+
 }  // namespace
 
 void GraphImporter::Import(const Graph& graph, Version& root) {
@@ -38,8 +77,10 @@ void GraphImporter::Import(const Graph& graph, Version& root) {
   }
   for (const ValueId id : graph.outputs) last_use[id] = Count(graph.nodes);
   for (int n = 0; n < Count(graph.nodes) && !root.failure; ++n) {
-    ImportWhereNeeded(graph.nodes[n], root);
-    Rejoin(root, [&](ValueId id) { return last_use.contains(id) && last_use[id] > n; });
+    ImportNode(graph.nodes[n], root);
+    const auto is_needed = [&](ValueId id) { return last_use.contains(id) && last_use[id] > n; };
+    Rejoin(root, is_needed, Joining::kEqualRanks);
+    if (open_splits_ > kMaxRankVersions) Rejoin(root, is_needed, Joining::kAnyRanks);
   }
 }
 
@@ -51,7 +92,7 @@ void GraphImporter::ForEachLeaf(Version& version, absl::FunctionRef<void(Version
   }
   c_.set_scope(version.scope);
   visit(version);
-  if (c_.failed()) version.failure = c_.TakeFailure();
+  RecordFailure(version);
 }
 
 Binding GraphImporter::Lookup(const Version& version, ValueId id) {
@@ -64,30 +105,44 @@ Binding GraphImporter::Lookup(const Version& version, ValueId id) {
   return {MakeConstant(c_, initializer->second), Message::Of("a constant")};
 }
 
-// A node that needs nothing from the sides of a split is imported once, before it.
-void GraphImporter::ImportWhereNeeded(const NodeDef& def, Version& version) {
+void GraphImporter::RecordFailure(Version& version) {
+  if (!c_.failed()) return;
+  version.failure = c_.TakeFailure();
+  version.failed_source = c_.source();
+}
+
+// A node that needs nothing from the sides of a split is imported once, before it, if it can be.
+void GraphImporter::ImportNode(const NodeDef& def, Version& version) {
   if (version.failure) return;
   const auto is_needed = [&](const auto& side) {
     return BindsAny(*side, def.inputs) || BindsAny(*side, def.captures);
   };
-  if (!version.is_split() || (!MaySplit(def) && std::ranges::none_of(version.sides, is_needed)))
-    return ImportNode(def, version);
-  for (const auto& side : version.sides) ImportWhereNeeded(def, *side);
+  if (!version.is_split() || std::ranges::none_of(version.sides, is_needed)) {
+    c_.set_scope(version.scope);
+    const absl::StatusOr<Deferral> deferral = Call(def, version);
+    c_.Fail(deferral.status());
+    if (c_.failed()) return RecordFailure(version);
+    if (!deferral->condition && deferral->replacement == nullptr) return;
+    if (!version.is_split()) {
+      return deferral->condition ? Split(def, version, *deferral)
+                                 : Substitute(def, *deferral->replacement, version);
+    }
+  }
+  for (const auto& side : version.sides) ImportNode(def, *side);
 }
 
-void GraphImporter::ImportNode(const NodeDef& def, Version& version) {
-  c_.set_scope(version.scope);
-  c_.Fail(Call(def, version));
-  if (c_.failed()) version.failure = c_.TakeFailure();
-}
-
-absl::Status GraphImporter::Call(const NodeDef& def, Version& version) {
+// Gives the node's inputs. A choice that is decided here stays so, for as long as it is needed.
+std::vector<std::optional<Item>> GraphImporter::EnterNode(const NodeDef& def, Version& version) {
   ops::Composer::Context context = {.subject = def.subject, .source = sources_[&def]};
   std::vector<std::optional<Item>> inputs;
   for (const ValueId id : def.inputs) {
     inputs.emplace_back();
     if (id == kOmitted) continue;
-    const Binding binding = Lookup(version, id);
+    Binding binding = Lookup(version, id);
+    if (binding.item.is_choice()) {
+      binding.item = Narrowed(c_, binding.item);
+      if (binding.item.is_tensor()) version.bindings[id] = binding;
+    }
     inputs.back() = binding.item;
     if (binding.item.is_tensor())
       context.operands.push_back(
@@ -95,31 +150,49 @@ absl::Status GraphImporter::Call(const NodeDef& def, Version& version) {
   }
   c_.Enter(std::move(context));
   sources_[&def] = c_.source();
+  return inputs;
+}
 
-  const OpRow& row = *FindOp(def.op);
-  for (int i = 0; i < std::max(row.required_inputs, Count(inputs)); ++i) {
-    const bool is_given = i < Count(inputs) && inputs[i];
-    if (!is_given && i < row.required_inputs) return Invalid("lacks its input ", i);
-    if (is_given && row.takes != Takes::kAnything && !inputs[i]->is_tensor())
-      return Invalid("needs a tensor as input ", i, ", but has ", Describe(*inputs[i]));
+absl::StatusOr<GraphImporter::Deferral> GraphImporter::Call(const NodeDef& def, Version& version) {
+  std::vector<std::optional<Item>> inputs = EnterNode(def, version);
+  for (const std::optional<Item>& input : inputs) {
+    if (input && input->is_choice()) return Deferral{input->members[0].present, Reason::kChoice};
   }
+  const OpRow& row = *FindOp(def.op);
+  RETURN_IF_ERROR(CheckInputs(c_, row, inputs));
   const std::optional<DType> float_type =
       row.takes == Takes::kNumbers ? WidenInputs(c_, inputs) : std::nullopt;
+
+  std::optional<Dim> invariant_split;
+  std::optional<int> first_own_symbol;
+  if (std::ranges::any_of(def.attributes, [](const auto& entry) { return !!entry.second.graph; }))
+    first_own_symbol = c_.module().NewSymbol().symbol().id;
+  const auto split_outside = [&](const Dim& condition) {
+    if (!condition.AnySymbol([&](const Atom& symbol) { return symbol.id >= first_own_symbol; }))
+      invariant_split = condition;
+    return invariant_split.has_value();
+  };
   const auto build_body = [&](const Graph& body, const Items& arguments) {
-    return BuildBody(body, arguments, version);
+    return BuildBody(body, def.op == "Loop" ? AsDeclared(body, arguments) : arguments, version,
+                     split_outside);
   };
   Node node(def, c_, std::move(inputs), build_body);
-  RETURN_IF_ERROR(row.import(node));
-  if (c_.failed()) return absl::OkStatus();
-  if (!node.undecided()) RETURN_IF_ERROR(node.CheckAllAttributesRead());
-  if (node.undecided()) {
-    if (open_splits_ >= kMaxRankVersions)
-      return Unsupported("needs more than ", kMaxRankVersions,
-                         " versions of the code for ranks that depend on the data");
-    Split(def, version, *node.undecided());
-  } else if (node.replacement() != nullptr) {
-    Substitute(def, *node.replacement(), version);
+  const absl::Status status = row.import(node);
+  if (invariant_split) {
+    c_.TakeFailure();
+    return Deferral{invariant_split, Reason::kRank};
   }
+  RETURN_IF_ERROR(status);
+  if (c_.failed()) return Deferral();
+  if (node.undecided())
+    return Deferral{node.undecided(), def.op == "If" ? Reason::kBranch : Reason::kRank};
+  RETURN_IF_ERROR(node.CheckAllAttributesRead());
+  RETURN_IF_ERROR(BindOutputs(def, node, float_type, version));
+  return Deferral{.replacement = node.replacement()};
+}
+
+absl::Status GraphImporter::BindOutputs(const NodeDef& def, Node& node,
+                                        std::optional<DType> float_type, Version& version) {
   for (int i = 0; i < std::min(Count(node.outputs()), node.num_outputs()); ++i) {
     Item output = node.outputs()[i];
     if (output.rank > kMaxRank)
@@ -133,17 +206,23 @@ absl::Status GraphImporter::Call(const NodeDef& def, Version& version) {
   return absl::OkStatus();
 }
 
-void GraphImporter::Split(const NodeDef& def, Version& version, const Dim& condition) {
+void GraphImporter::Split(const NodeDef& def, Version& version, const Deferral& deferral) {
+  splits_on_choices_ += deferral.reason == Reason::kChoice;
+  if (open_splits_ >= kMaxOpenSplits || splits_on_choices_ > kMaxSplitsOnChoices) {
+    c_.Fail(Message::Of("needs too many versions of the code for ranks that depend on the data"),
+            absl::StatusCode::kResourceExhausted);
+    return RecordFailure(version);
+  }
   ++open_splits_;
-  version.condition = condition;
+  version.condition = *deferral.condition;
+  version.reason = deferral.reason;
   version.cause = c_.context();
   version.sides = {
-      std::make_unique<Version>(Version{&version, ops::OpenBranch(c_, condition)}),
-      std::make_unique<Version>(Version{&version, ops::OpenBranch(c_, Not(condition))})};
+      std::make_unique<Version>(Version{&version, ops::OpenBranch(c_, version.condition)}),
+      std::make_unique<Version>(Version{&version, ops::OpenBranch(c_, Not(version.condition))})};
   for (const auto& side : version.sides) ImportNode(def, *side);
-  const bool is_if = def.op == "If";
   for (const auto& side : version.sides) {
-    if (is_if && side->failure && version.parent == nullptr) {
+    if (version.reason == Reason::kBranch && side->failure && version.parent == nullptr) {
       const std::string reason = side->failure->message.ToString();
       c_.Warn(absl::StrCat("a branch of ", def.subject,
                            " can only fail: ", reason.substr(0, reason.find('\n'))));
@@ -161,7 +240,20 @@ void GraphImporter::Substitute(const NodeDef& def, const Graph& graph, Version& 
   });
 }
 
-Items GraphImporter::BuildBody(const Graph& body, const Items& inputs, const Version& outer) {
+// As in ONNX Runtime, a Loop's counter and condition are scalars or vectors, as its body declares.
+Items GraphImporter::AsDeclared(const Graph& body, Items inputs) {
+  for (const int i : {0, 1}) {
+    const auto declared = model_.declared_types.find(body.inputs[i]);
+    if (declared != model_.declared_types.end() && declared->second.has_rank)
+      inputs[i] = ops::Reshape({c_, inputs[i].value}, Dims(!declared->second.axes.empty(), 1));
+  }
+  return inputs;
+}
+
+// If `split_outside` takes over a condition on which the body is split, the composer fails, which
+// ends the loops that are being built.
+Items GraphImporter::BuildBody(const Graph& body, const Items& inputs, const Version& outer,
+                               absl::FunctionRef<bool(const Dim&)> split_outside) {
   const ops::Composer::Context context = c_.context();
   if (c_.failed()) return {};
   Version root = {&outer, c_.scope()};
@@ -170,22 +262,27 @@ Items GraphImporter::BuildBody(const Graph& body, const Items& inputs, const Ver
                                      Message::Of("input ", i, " of the body of ", context.subject)};
   const int splits_outside = open_splits_;
   Import(body, root);
+  if (root.is_split() && !root.failure && !split_outside(root.condition))
+    Rejoin(
+        root, [&](ValueId id) { return std::ranges::count(body.outputs, id) > 0; },
+        Joining::kAnyRanks);
   open_splits_ = splits_outside;
   c_.set_scope(root.scope);
   c_.Enter(context);
   if (root.failure) c_.Resume(*root.failure);
-  if (root.is_split()) c_.Fail(Unsupported("has a body whose results' ranks depend on the data"));
+  if (root.is_split()) c_.Fail(Unsupported("has a body whose results' types depend on the data"));
   Items outputs;
   for (const ValueId id : body.outputs) outputs.push_back(Lookup(root, id).item);
   return c_.failed() ? Items() : outputs;
 }
 
-void GraphImporter::Rejoin(Version& version, absl::FunctionRef<bool(ValueId)> is_needed) {
+void GraphImporter::Rejoin(Version& version, absl::FunctionRef<bool(ValueId)> is_needed,
+                           Joining joining) {
   if (!version.is_split() || version.failure) return;
   std::vector<ValueId> ids;
   bool can_join = true;
   for (const auto& side : version.sides) {
-    Rejoin(*side, is_needed);
+    Rejoin(*side, is_needed, joining);
     std::erase_if(side->bindings, [&](const auto& entry) { return !is_needed(entry.first); });
     if (side->failure) continue;
     can_join &= !side->is_split();
@@ -196,23 +293,38 @@ void GraphImporter::Rejoin(Version& version, absl::FunctionRef<bool(ValueId)> is
   const Version& yes = *version.sides[0];
   const Version& no = *version.sides[1];
   const auto agrees = [&](ValueId id) {
-    return ops::CanJoin(Lookup(yes, id).item, Lookup(no, id).item);
+    const Item a = Lookup(yes, id).item;
+    const Item b = Lookup(no, id).item;
+    if (joining == Joining::kAnyRanks) return CanJoin(a, b);
+    return AgreeInRank(a, b) && (version.reason == Reason::kBranch || !AreUnlikeShapes(a, b));
   };
   if (can_join && (yes.failure || no.failure || std::ranges::all_of(ids, agrees)))
-    JoinSides(version, ids);
+    return JoinSides(version, ids);
+  if (version.reason == Reason::kBranch) version.reason = Reason::kRank;
 }
 
 void GraphImporter::JoinSides(Version& version, const std::vector<ValueId>& ids) {
   const auto branch_of = [&](const Version& side) {
     ops::Branch branch = {.scope = side.scope, .failure = side.failure};
+    // An op need not support a rank that it may never meet.
+    if (version.reason == Reason::kChoice && side.failure &&
+        side.failure->code == absl::StatusCode::kUnimplemented)
+      branch.failure->code = absl::StatusCode::kInvalidArgument;
     for (const ValueId id : ids) branch.results.push_back(Lookup(side, id).item);
     return branch;
   };
   c_.set_scope(version.scope);
   c_.Enter(version.cause);
-  const Items joined = ops::JoinBranches(c_, version.condition, branch_of(*version.sides[0]),
-                                         branch_of(*version.sides[1]));
-  version.failure = c_.TakeFailure();
+  const Version& yes = *version.sides[0];
+  const Version& no = *version.sides[1];
+  const Items joined = ops::JoinBranches(c_, version.condition, branch_of(yes), branch_of(no));
+  RecordFailure(version);
+  version.failed_source = std::max({version.failed_source, yes.failed_source, no.failed_source});
+  if (version.reason == Reason::kChoice && yes.failure && no.failure &&
+      version.failure->code == absl::StatusCode::kInvalidArgument) {
+    const ops::Composer::Failure& likelier = *LikelierOf(yes, no).failure;
+    version.failure = {likelier.code, Message::Of(likelier.message.ToString())};
+  }
   for (int i = 0; i < Count(ids) && !version.failure; ++i) {
     version.bindings[ids[i]] = {joined[i], Message::Of("from ", version.cause.subject)};
   }

@@ -8,32 +8,57 @@
 #include "compiler/onnx/graph_importer.h"
 #include "compiler/onnx/survey.h"
 #include "compiler/ops/boundary.h"
+#include "compiler/ops/choice.h"
 #include "support/text.h"
 
 namespace limber::onnx {
 namespace {
 
-absl::Status BindInputs(const Model& model, const ops::Pins& pins, ops::Composer& c,
-                        Version& root) {
-  std::vector<NamedSpec> inputs;
+// What the caller gives.
+struct Inputs {
   std::vector<ValueId> ids;
-  for (int i = 0; i < Count(model.graph.inputs); ++i) {
-    const ValueId id = model.graph.inputs[i];
+  std::vector<NamedSpec> specs;
+};
+
+absl::StatusOr<Inputs> InputsOf(const Model& model, const ops::Pins& pins) {
+  Inputs inputs;
+  for (int i = 0; i < Count(model.inputs); ++i) {
+    if (pins.constants.contains(model.inputs[i].name)) continue;
+    inputs.ids.push_back(model.graph.inputs[i]);
+    inputs.specs.push_back(model.inputs[i]);
+  }
+  RETURN_IF_ERROR(ops::PinExtents(pins.extents, inputs.specs));
+  return inputs;
+}
+
+absl::Status BindInputs(const Model& model, const ops::Pins& pins, const Inputs& inputs,
+                        ops::Composer& c, Version& root) {
+  for (const ValueId id : model.graph.inputs) {
     if (const auto constant = pins.constants.find(model.value_names[id]);
         constant != pins.constants.end()) {
       root.bindings[id] = {MakeConstant(c, constant->second),
                            Message::Of("an input fixed with --const")};
-    } else {
-      inputs.push_back(model.inputs[i]);
-      ids.push_back(id);
     }
   }
-  RETURN_IF_ERROR(ops::PinExtents(pins.extents, inputs));
-  for (int i = 0; i < Count(inputs); ++i) {
-    ASSIGN_OR_RETURN(const Item item, ops::AddInput(c, inputs[i]));
-    root.bindings[ids[i]] = {item, Message::Of("an input of the model")};
+  for (int i = 0; i < Count(inputs.ids); ++i) {
+    ASSIGN_OR_RETURN(const Item item, ops::AddInput(c, inputs.specs[i]));
+    root.bindings[inputs.ids[i]] = {item, Message::Of("an input of the model")};
   }
   return absl::OkStatus();
+}
+
+// Declares the rank of each input that has none, if the code has turned out to allow only one.
+// Says whether there was any.
+bool LearnRanks(const ops::Composer& c, const Version& root, Inputs& inputs) {
+  bool has_learned = false;
+  for (int i = 0; i < Count(inputs.ids); ++i) {
+    ValueSpec& spec = inputs.specs[i].spec;
+    const Item item = Narrowed(c, root.bindings.at(inputs.ids[i]).item);
+    if (spec.kind != ValueKind::kTensor || spec.has_rank || !item.is_tensor()) continue;
+    spec = {.dtype = spec.dtype, .axes = std::vector<AxisSpec>(item.rank)};
+    has_learned = true;
+  }
+  return has_learned;
 }
 
 // Each version wraps its outputs in records, and then they all agree.
@@ -49,7 +74,8 @@ absl::Status YieldOutputs(const Model& model, ops::Composer& c, GraphImporter& i
       leaf.bindings[first_record + i] = {Item::Object(ops::ToRecord(c, item)), {}};
     }
   });
-  importer.Rejoin(root, [&](ValueId id) { return id >= first_record; });
+  importer.Rejoin(
+      root, [&](ValueId id) { return id >= first_record; }, GraphImporter::Joining::kAnyRanks);
   if (root.failure) return root.failure->ToStatus();
   for (int i = 0; i < Count(specs); ++i) {
     c.module().signature.outputs.push_back({model.output_names[i], *specs[i]});
@@ -58,22 +84,30 @@ absl::Status YieldOutputs(const Model& model, ops::Composer& c, GraphImporter& i
   return absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<ir::Module> Import(const Model& model, const ops::Pins& pins,
-                                  std::vector<std::string>& warnings) {
+absl::StatusOr<ir::Module> ImportWith(const Model& model, const ops::Pins& pins, Inputs inputs,
+                                      std::vector<std::string>& warnings) {
   ir::Module module;
   ops::Composer c(&module, {.folder = fusion::FoldConstant});
   RETURN_IF_ERROR(CheckOps(model, c));
   Version root = {nullptr, c.NewScope(nullptr)};
   c.set_scope(root.scope);
   module.functions.push_back({"main", root.scope->block});
-  RETURN_IF_ERROR(BindInputs(model, pins, c, root));
+  RETURN_IF_ERROR(BindInputs(model, pins, inputs, c, root));
   GraphImporter importer(model, c);
   importer.Import(model.graph, root);
   RETURN_IF_ERROR(YieldOutputs(model, c, importer, root));
+  c.set_scope(root.scope);
+  if (LearnRanks(c, root, inputs)) return ImportWith(model, pins, std::move(inputs), warnings);
   warnings.insert(warnings.end(), c.warnings().begin(), c.warnings().end());
   return module;
+}
+
+}  // namespace
+
+absl::StatusOr<ir::Module> Import(const Model& model, const ops::Pins& pins,
+                                  std::vector<std::string>& warnings) {
+  ASSIGN_OR_RETURN(Inputs inputs, InputsOf(model, pins));
+  return ImportWith(model, pins, std::move(inputs), warnings);
 }
 
 }  // namespace limber::onnx

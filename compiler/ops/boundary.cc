@@ -4,6 +4,9 @@
 
 #include "absl/strings/str_join.h"
 #include "compiler/ops/branch.h"
+#include "compiler/ops/choice.h"
+#include "compiler/ops/loop.h"
+#include "compiler/ops/record.h"
 #include "compiler/ops/sequence.h"
 #include "support/status.h"
 #include "support/text.h"
@@ -13,15 +16,31 @@ namespace {
 
 using Kind = Item::Kind;
 
-bool HasRank(const ValueSpec& spec) {
-  return spec.element.empty() ? spec.has_rank : HasRank(spec.element[0]);
+// An input without a declared shape is compiled for each rank up to this one.
+constexpr int kMaxUndeclaredRank = 5;
+constexpr Ranks kUndeclaredRanks = (2 << kMaxUndeclaredRank) - 1;
+
+void CheckUndeclaredRank(Composer& c, ir::Value* record) {
+  const Dim rank = TagOf(c, record);
+  c.Require(LessEqual(rank, kMaxUndeclaredRank),
+            Message::Of("has rank ", rank, ", but without a declared shape it may have at most ",
+                        kMaxUndeclaredRank,
+                        "\n  hint: give it a shape when you export; every size may be left open"));
+}
+
+Item ListFromRecord(Composer& c, ir::Value* record, const ValueSpec& element) {
+  if (element.has_rank) return {Kind::kList, record, element.dtype, Count(element.axes)};
+  BuildLoop(c, NumFields(c, record), 1, {}, [&](const Dim& i, const Items&) {
+    CheckUndeclaredRank(c, FieldOf(c, record, i));
+    return LoopStep();
+  });
+  return {Kind::kList, record, element.dtype, kUndeclaredRanks};
 }
 
 Item FromRecord(Composer& c, ir::Value* record, const ValueSpec& spec, const std::string& name) {
   switch (spec.kind) {
     case ValueKind::kAdt: return Item::Object(record);
-    case ValueKind::kList:
-      return {Kind::kList, record, spec.element[0].dtype, Count(spec.element[0].axes)};
+    case ValueKind::kList: return ListFromRecord(c, record, spec.element[0]);
     case ValueKind::kOptional: {
       const Dim present = Less(0, c.Inspect(ir::OpKind::kListLength, record));
       const auto content = [&]() -> Items {
@@ -36,6 +55,10 @@ Item FromRecord(Composer& c, ir::Value* record, const ValueSpec& spec, const std
       return item;
     }
     case ValueKind::kTensor: break;
+  }
+  if (!spec.has_rank) {
+    CheckUndeclaredRank(c, record);
+    return UnboxAnyRank(c, record, spec.dtype, kUndeclaredRanks);
   }
   Dims dims;
   for (const AxisSpec& axis : spec.axes) {
@@ -72,11 +95,6 @@ absl::Status PinExtents(const std::map<std::string, int64_t>& extents,
 }
 
 absl::StatusOr<Item> AddInput(Composer& c, const NamedSpec& input) {
-  if (!HasRank(input.spec)) {
-    return Unsupported("input ", Quoted(input.name),
-                       " has no declared rank\n  hint: give it a shape when you export; every size "
-                       "in that may be left open");
-  }
   c.Enter({.subject = absl::StrCat("input ", Quoted(input.name))});
   c.module().signature.inputs.push_back(input);
   ir::Value* record =
@@ -96,13 +114,15 @@ ir::Value* ToRecord(Composer& c, const Item& item) {
     return BuildIf(c, *item.present, some, none)[0].value;
   }
   if (item.is_sequence()) return AsList(c, item).value;
-  return item.is_tensor() ? Box({c, item.value}) : item.value;
+  if (item.kind == Kind::kObject) return item.value;
+  return WithEachRank(c, item, [](Tensor x) { return Item::Object(Box(x)); }).value;
 }
 
 ValueSpec SpecOf(const Item& item) {
+  const bool has_rank = item.value != nullptr && !item.has_mixed_ranks();
   ValueSpec spec = {.dtype = item.dtype,
-                    .has_rank = item.value != nullptr,
-                    .axes = std::vector<AxisSpec>(item.rank)};
+                    .has_rank = has_rank,
+                    .axes = std::vector<AxisSpec>(has_rank ? item.rank : 0)};
   for (int axis = 0; item.is_tensor() && axis < item.rank; ++axis) {
     const Dim& dim = item.value->dims()[axis];
     const std::string formula = FormulaOf(dim);

@@ -8,9 +8,7 @@ namespace {
 
 using Scope = ir::Builder::Scope;
 
-Layout LayoutOf(const Item& item) {
-  return Layout::Of(item, item.is_tensor() && ir::AsDims(item.value));
-}
+Layout LayoutOf(const Item& item) { return Layout::Of(item, Scalars::kAsTheyAre); }
 
 bool CanWait(const Branch& branch) {
   return !branch.failure || branch.failure->code == absl::StatusCode::kInvalidArgument;
@@ -62,17 +60,8 @@ class Join {
 
     std::vector<Parts> joined;
     std::vector<ir::Type> types;
-    for (int i = 0; i < Count(layouts); ++i) {
-      const auto& [a, b] = sides[i];
-      Parts& parts = joined.emplace_back(Parts{a.value == b.value ? a.value : nullptr, {}});
-      for (int n = 0; n < Count(a.numbers); ++n)
-        parts.numbers.push_back(
-            JoinNumber(a.numbers[n], b.numbers[n], RangeOfNumber(layouts[i], n)));
-      if (a.value == b.value) continue;
-      Yields(0).values.push_back(a.value);
-      Yields(1).values.push_back(b.value);
-      types.push_back(TypeOf(layouts[i], parts.numbers));
-    }
+    for (int i = 0; i < Count(layouts); ++i)
+      joined.push_back(JoinParts(layouts[i], sides[i], types));
     const ir::Bundle results =
         c_.Create({.kind = ir::OpKind::kIf,
                    .dims = {condition_},
@@ -83,7 +72,9 @@ class Join {
     Items items;
     auto next = results.values.begin();
     for (int i = 0; i < Count(layouts); ++i) {
-      if (sides[i][0].value != sides[i][1].value) joined[i].value = *next++;
+      for (ir::Value*& value : joined[i].values) {
+        if (value == nullptr) value = *next++;
+      }
       items.push_back(PutTogether(c_, layouts[i], joined[i]));
     }
     return items;
@@ -93,17 +84,40 @@ class Join {
   const Item& Result(int side, int index) const { return branches_[side]->results[index]; }
   ir::Bundle& Yields(int side) const { return branches_[side]->scope->block->yields; }
 
-  // The side with a shape goes first, so that the other can borrow its extents.
+  // The side with a shape goes first, so that the other can borrow its extents. Of a choice, each
+  // side may have alternatives that the other lacks.
   std::array<Parts, 2> TakeBothApart(int index, const Layout& layout) {
     std::array<Parts, 2> parts;
+    const auto take = [&](int side, bool may_borrow) {
+      const Item& item = Result(side, index);
+      Dims borrowed;
+      if (may_borrow && (item.value == nullptr || !layout.members.empty()))
+        borrowed = KnownOutside(*branches_[1 - side]->scope->block, parts[1 - side].numbers);
+      c_.set_scope(branches_[side]->scope);
+      parts[side] = TakeApart(c_, item, layout, borrowed);
+    };
     const int first = Result(0, index).value == nullptr;
-    c_.set_scope(branches_[first]->scope);
-    parts[first] = TakeApart(c_, Result(first, index), layout);
-    const bool can_borrow = Result(1 - first, index).value == nullptr &&
-                            !ir::Definitions(*c_.scope()->block).UsedBy(parts[first].numbers);
-    c_.set_scope(branches_[1 - first]->scope);
-    parts[1 - first] = TakeApart(c_, Result(1 - first, index), layout,
-                                 can_borrow ? &parts[first].numbers : nullptr);
+    take(first, false);
+    take(1 - first, true);
+    if (!layout.members.empty()) take(first, true);
+    return parts;
+  }
+
+  // A value that differs between the sides is yielded and left null, and its type is added.
+  Parts JoinParts(const Layout& layout, const std::array<Parts, 2>& sides,
+                  std::vector<ir::Type>& yielded) {
+    const auto& [a, b] = sides;
+    const std::vector<Range> ranges = RangesOfNumbers(layout);
+    Parts parts = {.values = a.values};
+    for (int n = 0; n < Count(ranges); ++n)
+      parts.numbers.push_back(JoinNumber(a.numbers[n], b.numbers[n], ranges[n]));
+    const std::vector<ir::Type> types = TypesOfValues(layout, parts.numbers);
+    for (int v = 0; v < Count(types); ++v) {
+      if (a.values[v] == b.values[v]) continue;
+      Yields(0).values.push_back(std::exchange(parts.values[v], nullptr));
+      Yields(1).values.push_back(b.values[v]);
+      yielded.push_back(types[v]);
+    }
     return parts;
   }
 
@@ -133,10 +147,6 @@ Scope* OpenBranch(Composer& c, const Dim& condition) {
   Scope* scope = c.NewScope(c.scope());
   scope->facts.insert(condition);
   return scope;
-}
-
-bool CanJoin(const Item& a, const Item& b) {
-  return CommonLayout(LayoutOf(a), LayoutOf(b)).has_value();
 }
 
 Items JoinBranches(Composer& c, const Dim& condition, const Branch& then_branch,

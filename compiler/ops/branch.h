@@ -18,10 +18,8 @@ struct Branch {
 // A scope inside the current one, in which the condition is known to hold.
 ir::Builder::Scope* OpenBranch(Composer& c, const Dim& condition);
 
-bool CanJoin(const Item& a, const Item& b);
-
 // Builds the `if` in the current scope. Extents that differ between the sides become formulas or
-// symbols. It fails if both sides did.
+// symbols, and ranks that differ make a choice. It fails if both sides did.
 Items JoinBranches(Composer& c, const Dim& condition, const Branch& then_branch,
                    const Branch& else_branch);
 

@@ -1,7 +1,9 @@
 #include "compiler/ops/loop.h"
 
 #include <algorithm>
+#include <functional>
 
+#include "compiler/ops/branch.h"
 #include "compiler/ops/layout.h"
 #include "ir/analysis.h"
 
@@ -15,8 +17,37 @@ constexpr int64_t kMaxAttempts = 20'000;
 constexpr int kInvariant = -1;
 
 // Scalars are counters and flags, and always live in integer registers.
-Layout LayoutOf(const Item& item) {
-  return Layout::Of(item, item.is_tensor() && (item.rank == 0 || ir::AsDims(item.value)));
+Layout LayoutOf(const Item& item) { return Layout::Of(item, Scalars::kAsDims); }
+
+// Whether a carry's first value only holds a place, with a shape unlike those that follow: it has
+// another rank, or it is empty and differs on more than the axis that grows.
+bool IsPlaceholder(const Item& first, const Item& second) {
+  if (!CanJoin(first, second)) return false;
+  if (!AgreeInRank(first, second)) return !second.is_choice();
+  if (!first.is_tensor() || !second.is_tensor() || Product(first.value->dims()) != 0) return false;
+  int changes = 0;
+  for (int axis = 0; axis < first.rank; ++axis)
+    changes += first.value->dims()[axis] != second.value->dims()[axis];
+  return changes > 1;
+}
+
+// Builds iteration `counter` in the current scope.
+LoopStep BuildIteration(Composer& c, const Dim& counter, const Items& carries, LoopBody body) {
+  Composer::LoopNest& nest = c.loop_nest();
+  if (Count(nest.counters) >= kMaxLoopNesting || ++nest.attempts > kMaxAttempts) {
+    c.Fail(Message::Of("lies in loops that are nested more than ", kMaxLoopNesting,
+                       " deep, or whose shapes do not settle"),
+           absl::StatusCode::kUnimplemented);
+    return {carries};
+  }
+  const Composer::Context context = c.context();
+  ir::Builder::Scope* scope = c.scope();
+  nest.counters.push_back(counter);
+  LoopStep step = body(counter, carries);
+  nest.counters.pop_back();
+  c.Enter(context);
+  c.set_scope(scope);
+  return step;
 }
 
 struct Carry {
@@ -36,43 +67,39 @@ struct NumberClass {
 
 class LoopBuilder {
  public:
-  LoopBuilder(Composer& c, const Dim& trip_count, const Dim& condition, const Items& initial)
+  // `skipped` iterations have run before the loop, whose body counts on from there.
+  LoopBuilder(Composer& c, const Dim& trip_count, const Dim& condition, const Items& initial,
+              int skipped)
       : c_(c),
         outer_(c.scope()),
-        context_(c.context()),
         trip_count_(trip_count),
         condition_(condition),
-        initial_(initial) {
+        initial_(initial),
+        skipped_(skipped) {
     for (const Item& item : initial)
       carries_.push_back({LayoutOf(item), TakeApart(c, item, LayoutOf(item))});
   }
 
-  Items Run(LoopBody build_body) {
-    while (!c_.failed()) {
-      Composer::LoopNest& nest = c_.loop_nest();
-      if (Count(nest.counters) >= kMaxLoopNesting || ++nest.attempts > kMaxAttempts) {
-        c_.Fail(Message::Of("lies in loops that are nested more than ", kMaxLoopNesting,
-                            " deep, or whose shapes do not settle"),
-                absl::StatusCode::kUnimplemented);
-        break;
-      }
+  // Gives nothing after a failure, or if the first iteration is better built apart.
+  std::optional<Items> Run(LoopBody build_body) {
+    for (bool is_first_attempt = true; !c_.failed(); is_first_attempt = false) {
       const Items parameters = OpenBody();
-      const Dim counter = nest.counters.emplace_back(body_->block->params.dims[ir::kBodyCounter]);
-      const LoopStep step = build_body(counter, parameters);
-      nest.counters.pop_back();
-      c_.Enter(context_);
-      c_.set_scope(body_);
-      const bool layouts_hold = !c_.failed() && ReviseLayouts(step.carries);
+      const Dim counter = body_->block->params.dims[ir::kBodyCounter];
+      const LoopStep step = BuildIteration(c_, counter + skipped_, parameters, build_body);
+      const bool gives_up = c_.failed() || (is_first_attempt && HasPlaceholder(step.carries));
+      const bool layouts_hold = !gives_up && ReviseLayouts(step.carries);
       c_.set_scope(outer_);
+      if (gives_up) break;
       if (!c_.failed() && ReviseClasses() && layouts_hold) return Finish(step.continues);
     }
-    // The failure's arguments may belong to the body.
-    const Composer::Failure failure = *c_.TakeFailure();
-    c_.Resume({failure.code, Message::Of(failure.message.ToString())});
-    return initial_;
+    return std::nullopt;
   }
 
  private:
+  bool HasPlaceholder(const Items& next) const {
+    return skipped_ == 0 && !std::ranges::equal(initial_, next, std::not_fn(IsPlaceholder));
+  }
+
   // The carry's numbers, given a dim for each class.
   static Dims NumbersOf(const Carry& carry, absl::Span<const Dim> class_values) {
     Dims numbers = carry.first.numbers;
@@ -97,10 +124,9 @@ class LoopBuilder {
     params.dims = Concatenated({{c_.module().NewCounter(trip_count_)}, symbols_});
     Items items;
     for (const Carry& carry : carries_) {
-      Parts parts = {nullptr, NumbersOf(carry, symbols_)};
-      if (carry.layout.has_value())
-        parts.value =
-            params.values.emplace_back(c_.module().NewValue(TypeOf(carry.layout, parts.numbers)));
+      Parts parts = {.numbers = NumbersOf(carry, symbols_)};
+      for (const ir::Type& type : TypesOfValues(carry.layout, parts.numbers))
+        parts.values.push_back(params.values.emplace_back(c_.module().NewValue(type)));
       items.push_back(PutTogether(c_, carry.layout, parts));
     }
     return items;
@@ -119,17 +145,14 @@ class LoopBuilder {
         return false;
       }
       carry.next =
-          TakeApart(c_, next[i], *layout, *layout == carry.layout ? &carry.first.numbers : nullptr);
+          TakeApart(c_, next[i], *layout, *layout == carry.layout ? carry.first.numbers : Dims());
       if (*layout == carry.layout) continue;
       holds = false;
       // A first value without a shape takes the body's, if that is known outside.
-      const ir::Definitions in_body(*body_->block);
-      Dims borrowed = carry.next.numbers;
-      std::ranges::replace_if(
-          borrowed, [&](const Dim& number) { return in_body.UsedBy(number); }, 0);
+      const Dims borrowed = KnownOutside(*body_->block, carry.next.numbers);
       c_.set_scope(outer_);
       carry = {.layout = *layout,
-               .first = TakeApart(c_, initial_[i], *layout, &borrowed),
+               .first = TakeApart(c_, initial_[i], *layout, borrowed),
                .next = carry.next};
       c_.set_scope(body_);
     }
@@ -141,9 +164,10 @@ class LoopBuilder {
     bool holds = true;
     std::vector<NumberClass> revised;
     for (Carry& carry : carries_) {
+      const std::vector<Range> ranges = RangesOfNumbers(carry.layout);
       for (int n = 0; n < Count(carry.classes); ++n) {
-        const NumberClass number = {carry.first.numbers[n], carry.next.numbers[n],
-                                    RangeOfNumber(carry.layout, n), carry.classes[n]};
+        const NumberClass number = {carry.first.numbers[n], carry.next.numbers[n], ranges[n],
+                                    carry.classes[n]};
         if (number.previous == kInvariant && number.next == number.first) continue;
         const auto found = std::ranges::find_if(revised, [&](const NumberClass& other) {
           return other.previous == number.previous && other.first == number.first &&
@@ -203,28 +227,36 @@ class LoopBuilder {
     }
     std::vector<ir::Type> types;
     for (const Carry& carry : carries_) {
-      if (!carry.layout.has_value()) continue;
-      loop.operands.push_back(carry.first.value);
-      body.yields.values.push_back(carry.next.value);
-      types.push_back(TypeOf(carry.layout, NumbersOf(carry, last)));
+      std::ranges::copy(carry.first.values, std::back_inserter(loop.operands));
+      body.yields.Append({carry.next.values});
+      std::ranges::move(TypesOfValues(carry.layout, NumbersOf(carry, last)),
+                        std::back_inserter(types));
     }
-    const ir::Values values = c_.Create(std::move(loop), std::move(types)).values;
+    const ir::Values values = Create(std::move(loop), std::move(types));
     Items results;
-    auto value = values.begin();
+    auto next = values.begin();
     for (const Carry& carry : carries_) {
-      results.push_back(
-          PutTogether(c_, carry.layout,
-                      {carry.layout.has_value() ? *value++ : nullptr, NumbersOf(carry, last)}));
+      const auto first = std::exchange(next, next + Count(carry.first.values));
+      results.push_back(PutTogether(c_, carry.layout, {{first, next}, NumbersOf(carry, last)}));
     }
     return results;
   }
 
+  // A failed check cites the loop's own counter, so its source says where that starts.
+  ir::Values Create(ir::Op loop, std::vector<ir::Type> types) {
+    const Composer::Context context = c_.context();
+    if (skipped_ > 0) c_.Enter({.subject = context.subject + ", not counting its first"});
+    ir::Values values = c_.Create(std::move(loop), std::move(types)).values;
+    c_.Enter(context);
+    return values;
+  }
+
   Composer& c_;
   ir::Builder::Scope* const outer_;
-  const Composer::Context context_;
   Dim trip_count_;
   Dim condition_;
   const Items& initial_;
+  const int skipped_;
   std::vector<Carry> carries_;
   std::vector<NumberClass> classes_;
 
@@ -233,13 +265,37 @@ class LoopBuilder {
   Dims symbols_;
 };
 
+// if (entered) { first iteration; loop of the others }
+Items BuildPeeled(Composer& c, const Dim& trip_count, const Dim& condition, const Items& initial,
+                  LoopBody body) {
+  // An error in the body is the loop's, whether it is entered or not.
+  std::optional<Composer::Failure> failure;
+  const auto run = [&] {
+    const LoopStep first = BuildIteration(c, 0, initial, body);
+    std::optional<Items> last;
+    if (!c.failed())
+      last = LoopBuilder(c, trip_count - 1, first.continues, first.carries, 1).Run(body);
+    failure = c.TakeFailure();
+    return last.value_or(initial);
+  };
+  Items results = BuildIf(c, And(Less(0, trip_count), condition), run, [&] { return initial; });
+  if (failure) c.Resume(*failure);
+  return results;
+}
+
 }  // namespace
 
 Items BuildLoop(Composer& c, const Dim& trip_count, const Dim& condition, const Items& initial,
                 LoopBody body) {
   if (c.failed()) return initial;
   if (c.loop_nest().counters.empty()) c.loop_nest().attempts = 0;
-  return LoopBuilder(c, trip_count, condition, initial).Run(body);
+  std::optional<Items> results = LoopBuilder(c, trip_count, condition, initial, 0).Run(body);
+  if (!results && !c.failed()) results = BuildPeeled(c, trip_count, condition, initial, body);
+  const std::optional<Composer::Failure> failure = c.TakeFailure();
+  if (!failure) return *std::move(results);
+  // The failure's arguments may belong to the body.
+  c.Resume({failure->code, Message::Of(failure->message.ToString())});
+  return initial;
 }
 
 }  // namespace limber::ops

@@ -39,7 +39,7 @@ absl::Status SequenceInsert(Node& n) {
 absl::Status SequenceAt(Node& n) {
   ASSIGN_OR_RETURN(const Item sequence, n.SequenceAt(0));
   ASSIGN_OR_RETURN(const Dim position, Position(n, 1, 0));
-  return n.Give(ElementAt(n.composer(), sequence, position));
+  return n.GiveItems({ItemAt(n.composer(), sequence, position)});
 }
 
 absl::Status SequenceErase(Node& n) {
@@ -57,9 +57,14 @@ absl::Status ConcatFromSequence(Node& n) {
   ASSIGN_OR_RETURN(const Item sequence, n.SequenceAt(0));
   if (sequence.kind == Item::Kind::kEmptySequence)
     return Invalid("has a sequence that is always empty");
+  ops::Composer& c = n.composer();
   const bool stacks = n.Int("new_axis", 0) != 0;
-  ASSIGN_OR_RETURN(const int axis, n.Axis(0, sequence.rank + stacks));
-  return n.Give((stacks ? ops::StackElements : ops::ConcatElements)(n.composer(), sequence, axis));
+  return n.GiveItems({WithOneRank(c, sequence, [&](const Item& alike) -> Item {
+    const absl::StatusOr<int> axis = n.Axis(0, alike.rank + stacks);
+    c.Fail(axis.status());
+    if (!axis.ok()) return {};
+    return (stacks ? ops::StackElements : ops::ConcatElements)(c, alike, *axis);
+  })});
 }
 
 absl::Status SplitToSequence(Node& n) {
@@ -67,6 +72,7 @@ absl::Status SplitToSequence(Node& n) {
   const Tensor x = n[0];
   ASSIGN_OR_RETURN(const int axis, n.Axis(0, x.rank()));
   const Dim& extent = x.dim(axis);
+  if (n.HasInput(1)) RETURN_IF_ERROR(n.InputOfRank(1, 0, 1).status());
   const bool has_lengths = n.HasInput(1) && n[1].rank() > 0;
   const Dim chunk = n.HasInput(1) && !has_lengths ? AsExtent(c, ReadDim(n[1])) : 1;
   if (!has_lengths && chunk == 1) {
@@ -76,7 +82,7 @@ absl::Status SplitToSequence(Node& n) {
   }
   n.Ignore({"keepdims"});  // It is only for when no split is given.
   c.Require(Less(0, chunk), Message::Of("cannot split into pieces of size 0"));
-  const Tensor lengths = has_lengths ? Reshape(n[1], {n[1].size()}) : Tensor();
+  const Tensor lengths = n[1];
   const Items initial = {Item::EmptySequence(x.dtype()), FromDim(c, 0)};
   const Items last = BuildLoop(
       c, has_lengths ? lengths.dim(0) : CeilDiv(extent, chunk), 1, initial,
