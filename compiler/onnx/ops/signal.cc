@@ -1,9 +1,7 @@
-// Fourier transforms are matmuls with the DFT matrix, which suits the frame sizes of speech.
-
 #include <numbers>
 
 #include "compiler/onnx/op_table.h"
-#include "compiler/ops/linear.h"
+#include "compiler/ops/fourier.h"
 #include "compiler/ops/shape.h"
 
 namespace limber::onnx {
@@ -13,35 +11,6 @@ using ops::Apply;
 using ops::Concatenated;
 
 constexpr double kTurn = 2 * std::numbers::pi;
-
-// cos and sin of 2 pi j k / length, as [rows, columns] matrices looked up from one period.
-std::pair<Tensor, Tensor> Twiddles(ops::Composer& c, DType type, const Dim& rows,
-                                   const Dim& columns, const Dim& length) {
-  const Tensor angles = Cast(Iota(c, length), DType::kF64) * kTurn / length;
-  const auto matrix = [&](ScalarFn fn) {
-    return View(Cast(Apply(fn, {angles}), type), {rows, columns},
-                [&](const Dims& i) -> Dims { return {FloorMod(i[0] * i[1], length)}; });
-  };
-  return {matrix(ScalarFn::kCos), matrix(ScalarFn::kSin)};
-}
-
-// Transforms x[..., samples, 1 or 2], cut or padded to `length`, into [..., bins, 2].
-Tensor Transform(Tensor x, const Dim& length, const Dim& bins, bool inverse) {
-  const int last = x.rank() - 1;
-  x = Narrow(x, last - 1, 0, Min(x.dim(-2), length));
-  auto [cos, sin] = Twiddles(x.composer(), x.dtype(), x.dim(-2), bins, length);
-  const Tensor given = SelectAt(x, last, 0);
-  const double sign = inverse ? 1 : -1;
-  Tensor real = MatMul(given, cos);
-  Tensor imaginary = sign * MatMul(given, sin);
-  if (x.dim(-1) != 1) {
-    const Tensor second = SelectAt(x, last, Max(x.dim(-1) - 1, 0)) * Equal(x.dim(-1), 2);
-    real = real - sign * MatMul(second, sin);
-    imaginary = imaginary + MatMul(second, cos);
-  }
-  const Tensor result = ops::Stack({real, imaginary}, last);
-  return inverse ? result / length : result;
-}
 
 void RequireRealOrComplex(Tensor x) {
   x.composer().Require(InRange(x.dim(-1), 1, 3),
@@ -73,8 +42,8 @@ absl::Status DFT(Node& n) {
                                         Full(c, x.dtype(), {}, 1), 2),
                                   1);
   }
-  Tensor y =
-      Transform(signals, length, one_sided && !inverse ? FloorDiv(length, 2) + 1 : length, inverse);
+  Tensor y = FourierTransform(signals, length,
+                              one_sided && !inverse ? FloorDiv(length, 2) + 1 : length, inverse);
   if (inverse && one_sided) y = Narrow(y, 3, 0, 1);
   Dims dims = x.dims();
   for (int a = 0; a < x.rank(); ++a)
@@ -98,8 +67,8 @@ absl::Status STFT(Node& n) {
   Tensor frames =
       View(x, dims, [&](const Dims& i) -> Dims { return {i[0], i[1] * step + i[2], i[3]}; });
   if (n.HasInput(2)) frames = frames * Reshape(n[2], {length, 1});
-  return n.Give(
-      Transform(frames, length, n.Int("onesided", 1) ? FloorDiv(length, 2) + 1 : length, false));
+  return n.Give(FourierTransform(frames, length,
+                                 n.Int("onesided", 1) ? FloorDiv(length, 2) + 1 : length, false));
 }
 
 // a0 - a1 cos(t) + a2 cos(2t)
