@@ -273,14 +273,11 @@ class RoutineKernel : public LoadedKernel {
 }  // namespace
 
 bool FitsRoutine(const Kernel& kernel) {
-  struct Counts {
-    int outputs, buffers, parameters;
-  };
-  constexpr Counts kCounts[kNumRoutines] = {{2, 3, 4}, {1, 2, 4}, {1, 2, 2}, {1, 2, 2}, {2, 5, 4}};
   if (ImplementationFor(kernel) == nullptr) return false;
-  const Counts& counts = kCounts[static_cast<int>(*kernel.routine)];
-  return kernel.num_outputs == counts.outputs && Count(kernel.buffers) == counts.buffers &&
-         kernel.num_parameters == counts.parameters;
+  const RoutineInfo& info = InfoOf(*kernel.routine);
+  return kernel.num_outputs == info.outputs &&
+         Count(kernel.buffers) == info.outputs + info.inputs &&
+         kernel.num_parameters == info.parameters;
 }
 
 std::unique_ptr<LoadedKernel> LoadRoutine(const Kernel& kernel) {

@@ -173,7 +173,8 @@ class FunctionVerifier {
 
 absl::Status Verify(const Program& program) {
   const Signature& signature = program.signature;
-  if (program.target > Target::kCuda) return Invalid("its target is unknown");
+  if (program.target != Target::kCpu && program.target != Target::kCuda)
+    return Invalid("its target is unknown");
   if (!IsWellFormed(signature)) return Invalid("the signature is malformed");
   if (program.functions.empty() ||
       program.functions[0].parameters != Arity{Count(signature.inputs), 0} ||

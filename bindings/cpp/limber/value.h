@@ -44,9 +44,12 @@ constexpr ElementType ElementTypeOf() {
   if (std::is_same_v<T, bool>) return ElementType::kBool;
   if (std::is_floating_point_v<T>)
     return sizeof(T) == 4 ? ElementType::kFloat32 : ElementType::kFloat64;
+  constexpr ElementType kSigned[] = {ElementType::kInt8, ElementType::kInt16, ElementType::kInt32,
+                                     ElementType::kInt64};
+  constexpr ElementType kUnsigned[] = {ElementType::kUint8, ElementType::kUint16,
+                                       ElementType::kUint32, ElementType::kUint64};
   const int doublings = (sizeof(T) > 1) + (sizeof(T) > 2) + (sizeof(T) > 4);
-  return static_cast<ElementType>(
-      static_cast<int>(std::is_signed_v<T> ? ElementType::kInt8 : ElementType::kUint8) + doublings);
+  return std::is_signed_v<T> ? kSigned[doublings] : kUnsigned[doublings];
 }
 
 // A dense row-major array that Limber only ever reads. Copies share the elements.
