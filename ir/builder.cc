@@ -5,6 +5,7 @@
 #include "absl/hash/hash.h"
 #include "ir/analysis.h"
 #include "ir/core/dim_math.h"
+#include "ir/core/weight_formats.h"
 #include "ir/dim_tensors.h"
 #include "ir/rewrite_rules.h"
 #include "support/status.h"
@@ -259,7 +260,7 @@ Value* Builder::Reduce(ScalarFn fn, Value* x, std::vector<int> axes) {
 }
 
 Value* Builder::MatMul(Value* a, Value* b) {
-  Type type = {IsFloat(a->dtype()) ? DType::kF32 : DType::kI32, a->dims()};
+  Type type = {WeightFormatOf(b->dtype()).sums, a->dims()};
   type.dims.back() = b->dims().back();
   return CreateOne({.kind = OpKind::kMatMul, .operands = {a, b}}, std::move(type));
 }

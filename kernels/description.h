@@ -22,6 +22,7 @@
 #include "absl/status/status.h"
 #include "ir/core/routine.h"
 #include "ir/core/scalar_fn.h"
+#include "ir/core/weight_formats.h"
 
 namespace limber::kernels {
 
@@ -103,12 +104,10 @@ struct Store {
 enum class Layout : uint8_t {
   // By its strides.
   kStrided,
-  // [ceil(n / 16)][k][16], padded with zeros, and for int8 [ceil(n / 16)][k / 4][16][4].
+  // [ceil(n / 16)][k / s][16][s], padded with zeros, where s is the format's depth_of_step.
   kPanels,
 };
 inline constexpr int kPanelWidth = 16;
-// A step of a panel holds this many successive elements of each column.
-constexpr int DepthOfStep(DType weights) { return weights == DType::kI8 ? 4 : 1; }
 
 struct Matrix {
   static void Fields(auto& self, auto& archive) {
@@ -121,8 +120,7 @@ struct Matrix {
 };
 
 // The sum over k < depth of lhs[rows, k] * rhs[rows, k, column], with lhs contiguous along k.
-// The element types are float32 by float32, or, with panels only, float32 by float16 and uint8 by
-// int8. The last gives int32, and its depth is whole steps.
+// The element types are those of a WeightFormat. Narrow weights are always in panels.
 struct Product {
   static void Fields(auto& self, auto& archive) {
     archive(self.depth, self.lhs, self.rhs, self.layout, self.depth_stride, self.column_stride,
@@ -168,6 +166,10 @@ struct Kernel {
   std::vector<Store> stores;
   std::vector<Product> products;
 };
+
+inline const WeightFormat& FormatOf(const Kernel& kernel, const Product& product) {
+  return WeightFormatOf(kernel.buffers[product.rhs.buffer]);
+}
 
 // The nodes whose values `node` is computed from.
 std::vector<int> InputsOf(const Node& node);

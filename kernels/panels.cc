@@ -1,7 +1,9 @@
 #include "kernels/panels.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
+#include <utility>
 
 #include "support/arithmetic.h"
 
@@ -57,11 +59,11 @@ void Pack(const StridedMatrix& matrix, char* panels) {
 }  // namespace
 
 void PackPanels(DType type, const StridedMatrix& matrix, char* panels) {
-  switch (SizeOf(type)) {
-    case 1: return Pack<1, DepthOfStep(DType::kI8)>(matrix, panels);
-    case 2: return Pack<2, 1>(matrix, panels);
-    default: return Pack<4, 1>(matrix, panels);
-  }
+  static constexpr auto kPackers = []<size_t... kRow>(std::index_sequence<kRow...>) {
+    return std::array{
+        Pack<SizeOf(kWeightFormats[kRow].weights), kWeightFormats[kRow].depth_of_step>...};
+  }(std::make_index_sequence<std::size(kWeightFormats)>());
+  kPackers[FindWeightFormat(type) - kWeightFormats](matrix, panels);
 }
 
 Bytes PackPanels(DType type, const StridedMatrix& matrix) {

@@ -19,7 +19,7 @@ struct StridedMatrix {
 
 // Where element (k, column) lies in Layout::kPanels.
 inline int64_t PanelOffset(DType type, int64_t depth, int64_t k, int64_t column) {
-  const int64_t step = DepthOfStep(type);
+  const int64_t step = WeightFormatOf(type).depth_of_step;
   const int64_t panel_start = column / kPanelWidth * depth * kPanelWidth;
   return panel_start + (k / step * kPanelWidth + column % kPanelWidth) * step + k % step;
 }

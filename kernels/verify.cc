@@ -77,17 +77,14 @@ class Verifier {
         !Fits(product.depth_stride) || !Fits(product.column_stride)) {
       return false;
     }
-    const std::pair types = {kernel_.buffers[product.lhs.buffer],
-                             kernel_.buffers[product.rhs.buffer]};
-    if (product.skips_zeros && (product.layout != Layout::kPanels || types.first != DType::kF32))
+    const WeightFormat* format = FindWeightFormat(kernel_.buffers[product.rhs.buffer]);
+    if (format == nullptr || format->rows != kernel_.buffers[product.lhs.buffer]) return false;
+    if (product.skips_zeros && (product.layout != Layout::kPanels || !IsFloat(format->rows)))
       return false;
-    if (product.has_small_pairs && types.second != DType::kI8) return false;
-    if (product.layout == Layout::kStrided) return types == std::pair(DType::kF32, DType::kF32);
-    if (product.layout != Layout::kPanels || product.depth.is_parameter) return false;
-    if (types.first == DType::kF32)
-      return types.second == DType::kF32 || types.second == DType::kF16;
-    return types == std::pair(DType::kU8, DType::kI8) &&
-           product.depth.value % DepthOfStep(DType::kI8) == 0;
+    if (product.has_small_pairs && IsFloat(format->weights)) return false;
+    if (product.layout == Layout::kStrided) return !format->is_narrow();
+    return product.layout == Layout::kPanels && !product.depth.is_parameter &&
+           product.depth.value % format->depth_of_step == 0;
   }
 
   bool ApplyFits(const Node& node) const {
@@ -124,12 +121,9 @@ class Verifier {
       case NodeKind::kLoad:
         return Fits(node.access) && kernel_.buffers[node.access.buffer] == node.type;
       case NodeKind::kReduce: return ReduceFits(node);
-      case NodeKind::kProduct: {
-        if (!Below(node.value, Count(kernel_.products))) return false;
-        const bool is_float =
-            kernel_.buffers[kernel_.products[node.value].lhs.buffer] == DType::kF32;
-        return node.type == (is_float ? DType::kF32 : DType::kI32);
-      }
+      case NodeKind::kProduct:
+        return Below(node.value, Count(kernel_.products)) &&
+               node.type == FormatOf(kernel_, kernel_.products[node.value]).sums;
     }
     return false;
   }

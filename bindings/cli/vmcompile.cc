@@ -11,8 +11,10 @@
 #include "bindings/cli/tool.h"
 #include "bindings/cpp/compiler/compile_file.h"
 #include "bindings/cpp/convert.h"
+#include "bindings/cpp/tensors.h"
 #include "compiler/onnx/op_table.h"
 #include "compiler/relay/operators.h"
+#include "ir/core/weight_formats.h"
 #include "ir/printer.h"
 #include "support/status.h"
 #include "support/text.h"
@@ -47,6 +49,13 @@ absl::StatusOr<std::map<std::string, int64_t>> ParseExtents(
   return extents;
 }
 
+std::map<std::string, ElementType> WeightTypes() {
+  std::map<std::string, ElementType> types;
+  for (const WeightFormat& format : kWeightFormats)
+    types[format.flag] = ToElementType(format.weights);
+  return types;
+}
+
 absl::StatusOr<CompileOptions> OptionsOf(const Flags& flags) {
   CompileOptions options = {.target = flags.target == "cuda" ? Device::kCuda : Device::kCpu,
                             .allow_tf32 = flags.tf32};
@@ -57,8 +66,7 @@ absl::StatusOr<CompileOptions> OptionsOf(const Flags& flags) {
     if (tie.second.empty() || !options.states.insert(tie).second)
       return Invalid("--state needs INPUT=OUTPUT, once for each input, but has ", Quoted(argument));
   }
-  if (flags.weights != "f32")
-    options.weights = flags.weights == "f16" ? ElementType::kFloat16 : ElementType::kInt8;
+  options.weights = WeightTypes().at(flags.weights);
   return options;
 }
 
@@ -164,7 +172,7 @@ int main(int argc, char** argv) {
       ->option_text("NAME=VALUE");
   app.add_option("--weights", flags.weights,
                  "Store matmul weights as f32 (default), or as f16 or int8, which are less exact")
-      ->check(CLI::IsMember({"f32", "f16", "int8"}))
+      ->check(CLI::IsMember(limber::cli::WeightTypes()))
       ->option_text("TYPE");
   app.add_flag("--dump-ir", flags.dump_ir, "Print the IR after each pass");
   app.add_flag("--list-ops", flags.list_ops, "List the supported ops");

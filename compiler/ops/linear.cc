@@ -3,7 +3,7 @@
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/shape.h"
 #include "ir/analysis.h"
-#include "kernels/description.h"
+#include "ir/core/weight_formats.h"
 
 namespace limber::ops {
 namespace {
@@ -33,7 +33,7 @@ Biased Recode(const Biased& x, DType type) {
 
 Tensor PadToWholeSteps(Tensor x, int axis) {
   Dims after(x.rank());
-  after[axis] = FloorMod(0 - x.dim(axis), kernels::DepthOfStep(DType::kI8));
+  after[axis] = FloorMod(0 - x.dim(axis), WeightFormatOf(DType::kI8).depth_of_step);
   return Pad(x, Dims(x.rank()), after, 0);
 }
 

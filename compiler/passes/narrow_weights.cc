@@ -55,7 +55,7 @@ float ScaleOf(const WeightMatrix& weights, int64_t column) {
 }
 
 Tensor Int8Product(Tensor x, const WeightMatrix& weights) {
-  if (weights.depth() < kernels::DepthOfStep(DType::kI8) || weights.depth() > kMaxInt8Depth)
+  if (weights.depth() < WeightFormatOf(DType::kI8).depth_of_step || weights.depth() > kMaxInt8Depth)
     return {};
   char* scale_data = nullptr;
   char* next_level = nullptr;

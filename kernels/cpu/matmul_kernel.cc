@@ -36,11 +36,11 @@ bool SuitsManyStreams(const Kernel& kernel) {
   constexpr double kCacheBytes = 2 << 20;
   double bytes = 0;
   for (const Product& product : kernel.products) {
-    const DType weights = kernel.buffers[product.rhs.buffer];
-    if (weights == DType::kF16) return true;
+    const WeightFormat& format = FormatOf(kernel, product);
+    if (format.is_widened()) return true;
     if (product.layout != Layout::kPanels) continue;
     bytes += static_cast<double>(product.depth.value) *
-             static_cast<double>(kernel.extents[kernel.rank - 1].value) * SizeOf(weights);
+             static_cast<double>(kernel.extents[kernel.rank - 1].value) * SizeOf(format.weights);
   }
   return bytes > kCacheBytes;
 }
@@ -82,6 +82,7 @@ class MatMulKernel : public LoadedKernel {
                std::shared_ptr<const void> code)
       : kernel_(kernel), footprint_(kernel), epilogue_(epilogue), code_(std::move(code)) {
     for (const Product& product : kernel.products) {
+      formats_.push_back(&FormatOf(kernel, product));
       tiles_.push_back(&tiles.at(WeightKind::Of(kernel, product)));
       for (int v = batch_rank_; v < kernel.rank - 1; ++v) {
         if (!product.rhs.row_strides[v].Is(0)) batch_rank_ = v + 1;
@@ -165,14 +166,14 @@ class MatMulKernel : public LoadedKernel {
 
   void Prepare(const Launch& launch, int index, const Patch& band, Operands& in) const {
     const Product& product = kernel_.products[index];
-    const DType weights = kernel_.buffers[product.rhs.buffer];
-    const int64_t per_step = DepthOfStep(weights);
+    const WeightFormat& format = *formats_[index];
+    const int64_t per_step = format.depth_of_step;
     in.tiles = tiles_[index];
     in.nonzero_steps = nullptr;
     in.steps = product.depth.Resolve(launch.parameters) >> std::countr_zero<uint64_t>(per_step);
     if (in.steps <= 0) return;
     in.is_packed = product.layout == Layout::kPanels;
-    in.step_bytes = in.is_packed ? per_step * kPanelWidth * SizeOf(weights)
+    in.step_bytes = in.is_packed ? per_step * kPanelWidth * SizeOf(format.weights)
                                  : WrappingMul(4, product.depth_stride.Resolve(launch.parameters));
     in.column_bytes = WrappingMul(4, product.column_stride.Resolve(launch.parameters));
     in.rhs = Locate(launch, product.rhs, band.row_begin);
@@ -264,8 +265,10 @@ class MatMulKernel : public LoadedKernel {
   int64_t max_band_rows_;
   bool reads_many_streams_;
   bool is_ordered_ = IsOrdered(kernel_);
-  std::vector<const TileSet*> tiles_;  // For each product.
-  int batch_rank_ = 0;                 // The row variables that a right-hand side depends on.
+  // For each product.
+  std::vector<const WeightFormat*> formats_;
+  std::vector<const TileSet*> tiles_;
+  int batch_rank_ = 0;  // The row variables that a right-hand side depends on.
 };
 
 static_assert(kMaxProducts * kMaxTileRows * kFewRowsPatchPanels * kPanelWidth <= kPatchFloats);

@@ -89,7 +89,7 @@ absl::Status CompileFile(const std::string& model, const std::string& output,
                          std::vector<std::string>& warnings) {
   const DType weights = ToDType(options.weights);
   const bool is_for_cuda = options.target == Device::kCuda;
-  if (weights != DType::kF32 && weights != DType::kF16 && weights != DType::kI8)
+  if (FindWeightFormat(weights) == nullptr)
     return Invalid("weights cannot be stored as ", NameOf(options.weights));
   if (options.allow_tf32 && !is_for_cuda) return Invalid("TF32 is only for the target cuda");
 

@@ -21,7 +21,7 @@ bool Has(const Target& target, absl::string_view feature) {
 
 Arithmetic::Arithmetic(Emitter& e, WeightKind weights, const Target& target)
     : e_(e),
-      weights_(weights.type),
+      format_(WeightFormatOf(weights.type)),
       lanes_(target.vector_bits / 32),
       has_byte_dots_((lanes_ >= 8 && Has(target, "avx512vnni")) ||
                      (lanes_ == 8 && Has(target, "avxvnni"))),
@@ -53,7 +53,7 @@ Value* Arithmetic::LoadRow(Value* pointer, int part) const {
 // shuffles would cost more than they save.
 std::vector<Value*> Arithmetic::LoadSteps(Value* pointer, int count, int part) const {
   constexpr int kShared = 4;
-  const bool shares = is_integer() ? has_byte_dots_ : weights_ == DType::kF32;
+  const bool shares = is_integer() ? has_byte_dots_ : !format_.is_widened();
   std::vector<Value*> steps;
   while (Count(steps) < count) {
     Value* next = e_.Offset(pointer, e_.Int(int64_t{Count(steps)} * kRowStepBytes));
@@ -77,8 +77,8 @@ std::vector<Value*> Arithmetic::LoadSteps(Value* pointer, int count, int part) c
 
 Value* Arithmetic::LoadColumns(Value* pointer, int part) const {
   if (!is_integer()) {
-    Value* stored = Load(Emitter::VectorOf(e_.StoredTypeOf(weights_), lanes_), pointer);
-    return EmitScalarFn(e_, ScalarFn::kCast, {stored}, weights_, DType::kF32);
+    Value* stored = Load(Emitter::VectorOf(e_.StoredTypeOf(format_.weights), lanes_), pointer);
+    return EmitScalarFn(e_, ScalarFn::kCast, {stored}, format_.weights, DType::kF32);
   }
   Value* bytes = Load(sum_type(), pointer);
   if (parts() == 1) return bytes;

@@ -20,7 +20,7 @@ class Arithmetic {
   int lanes() const { return lanes_; }
   // Of the weights that one vector of columns has in a step.
   int64_t vector_bytes() const {
-    return int64_t{lanes_} * DepthOfStep(weights_) * SizeOf(weights_);
+    return int64_t{lanes_} * format_.depth_of_step * SizeOf(format_.weights);
   }
   llvm::Type* sum_type() const;
   // A step is loaded and accumulated once for each part. Where bytes cannot be multiplied as
@@ -36,14 +36,14 @@ class Arithmetic {
   llvm::Value* Add(llvm::Value* a, llvm::Value* b) const;
 
  private:
-  bool is_integer() const { return weights_ == DType::kI8; }
+  bool is_integer() const { return IsInteger(format_.sums); }
 
   llvm::Value* Load(llvm::Type* type, llvm::Value* pointer) const;
   llvm::Value* AsWords(llvm::Value* vector) const;
   llvm::Value* MultiplyPairs(llvm::Value* a, llvm::Value* b) const;
 
   codegen::Emitter& e_;
-  DType weights_;
+  const WeightFormat& format_;
   int lanes_;
   // What an instruction can multiply and add up.
   bool has_byte_dots_;   // Four bytes, into int32.

@@ -218,7 +218,7 @@ class ThreadNest {
       return AddProduct(e_.CreateMul(column, Resolve(product.column_stride)), k,
                         Resolve(product.depth_stride));
     }
-    Value* step = e_.Int(DepthOfStep(kernel_.buffers[product.rhs.buffer]));
+    Value* step = e_.Int(FormatOf(kernel_, product).depth_of_step);
     Value* in_panel = e_.CreateURem(column, e_.Int(kPanelWidth));
     Value* panel = e_.CreateMul(e_.CreateSub(column, in_panel), Resolve(product.depth));
     Value* place = AddProduct(in_panel, e_.CreateUDiv(k, step), e_.Int(kPanelWidth));
