@@ -12,11 +12,12 @@ include(cmake/dependencies.cmake)
 # Each library is a folder, and may use only what it lists.
 limber_library(support support
   PUBLIC absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::span absl::statusor
-         absl::str_format absl::strings)
+         absl::str_format absl::strings flatbuffers::flatbuffers)
 limber_library(core ir/core PUBLIC limber_support)
 limber_library(ir ir PUBLIC limber_core)
 limber_library(allocator allocator PUBLIC limber_support)
 limber_library(kernels kernels kernels/reference PUBLIC limber_core limber_allocator Threads::Threads)
+limber_schemas(limber_kernels kernels/kernel.fbs)
 limber_library(codegen kernels/codegen PUBLIC limber_kernels PRIVATE limber_llvm)
 limber_stamp_sources(kernels/codegen/version.cc LIMBER_GENERATOR_HASH
   kernels/codegen/* kernels/*/llvm/* kernels/cpu/abi.h kernels/cuda/mapping.* kernels/description.*
@@ -28,7 +29,8 @@ if(LIMBER_SANITIZE MATCHES undefined)
 endif()
 limber_library(cuda kernels/cuda kernels/cuda/llvm PUBLIC limber_codegen
   PRIVATE limber_llvm ${CMAKE_DL_LIBS})
-limber_library(vm vm PUBLIC limber_kernels)
+limber_library(vm vm vm/format PUBLIC limber_kernels)
+limber_schemas(limber_vm vm/format/program.fbs vm/format/signature.fbs)
 # Merging the loads of neighbouring registers makes each wait for the stores before it.
 target_compile_options(limber_vm PRIVATE -fno-tree-slp-vectorize)
 limber_library(compiler compiler compiler/ops compiler/passes compiler/fusion compiler/emit

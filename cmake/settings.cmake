@@ -54,3 +54,16 @@ function(limber_stamp_sources source macro)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
   set_property(SOURCE ${source} APPEND PROPERTY COMPILE_DEFINITIONS ${macro}="${stamp}")
 endfunction()
+
+# Gives `target` the header FOLDER/NAME_generated.h for each FlatBuffers schema FOLDER/NAME.fbs.
+function(limber_schemas target)
+  foreach(schema IN LISTS ARGN)
+    cmake_path(GET schema PARENT_PATH folder)
+    string(REPLACE .fbs _generated.h header ${PROJECT_BINARY_DIR}/generated/${schema})
+    add_custom_command(OUTPUT ${header} DEPENDS ${schema} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+      COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --keep-prefix -I .
+              -o ${PROJECT_BINARY_DIR}/generated/${folder} ${schema})
+    target_sources(${target} PRIVATE ${header})
+  endforeach()
+  target_include_directories(${target} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()

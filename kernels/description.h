@@ -20,6 +20,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "ir/core/routine.h"
 #include "ir/core/scalar_fn.h"
 #include "ir/core/weight_formats.h"
@@ -33,16 +34,12 @@ struct Size {
   bool Is(int64_t constant) const { return !is_parameter && value == constant; }
 
   friend bool operator==(const Size&, const Size&) = default;
-  static void Fields(auto& self, auto& archive) { archive(self.value, self.is_parameter); }
-
   int64_t value = 0;
   bool is_parameter = false;
 };
 
 struct Subscript {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.coordinate, self.extent, self.stride);
-  }
+  friend bool operator==(const Subscript&, const Subscript&) = default;
 
   int coordinate = 0;  // An int64 node.
   Size extent;
@@ -52,9 +49,7 @@ struct Subscript {
 // The element at `offset` plus each coordinate times its stride. If a coordinate lies outside its
 // extent, a load gives zero and a store does nothing.
 struct Access {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.buffer, self.offset, self.subscripts);
-  }
+  friend bool operator==(const Access&, const Access&) = default;
 
   int buffer = 0;
   Size offset = {};
@@ -71,16 +66,15 @@ enum class NodeKind : uint8_t {
   kProduct,    // This point's element of matrix product `value`.
 };
 
+inline constexpr const char* kNodeKindNames[] = {"literal", "parameter", "variable", "apply",
+                                                 "load",    "reduce",    "product"};
+
 struct Node {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.kind, self.type);
-    if (self.kind == NodeKind::kLoad) {
-      archive(self.access);
-    } else if (self.kind == NodeKind::kApply || self.kind == NodeKind::kReduce) {
-      archive(self.fn, self.operands, self.variables);
-    } else {
-      archive(self.value);
-    }
+  friend bool operator==(const Node&, const Node&) = default;
+  template <typename H>
+  friend H AbslHashValue(H state, const Node& node) {
+    return H::combine(std::move(state), node.kind, node.value, node.fn, node.operands,
+                      node.access.buffer, node.access.offset.value);
   }
 
   NodeKind kind = NodeKind::kLiteral;
@@ -93,8 +87,6 @@ struct Node {
 };
 
 struct Store {
-  static void Fields(auto& self, auto& archive) { archive(self.access, self.value, self.combine); }
-
   Access access;
   int value = 0;
   std::optional<ScalarFn> combine = {};  // Of what is there and the value.
@@ -110,10 +102,6 @@ enum class Layout : uint8_t {
 inline constexpr int kPanelWidth = 16;
 
 struct Matrix {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.buffer, self.offset, self.row_strides);
-  }
-
   int buffer = 0;
   Size offset = {};
   std::vector<Size> row_strides = {};  // One for each row variable.
@@ -122,11 +110,6 @@ struct Matrix {
 // The sum over k < depth of lhs[rows, k] * rhs[rows, k, column], with lhs contiguous along k.
 // The element types are those of a WeightFormat. Narrow weights are always in panels.
 struct Product {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.depth, self.lhs, self.rhs, self.layout, self.depth_stride, self.column_stride,
-            self.skips_zeros, self.has_small_pairs);
-  }
-
   Size depth = {};
   Matrix lhs = {};
   Matrix rhs = {};
@@ -148,11 +131,6 @@ inline constexpr int kMaxBuffers = 256;
 inline constexpr int kMaxParameters = 1024;
 
 struct Kernel {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.buffers, self.num_outputs, self.num_parameters, self.routine, self.extents,
-            self.rank, self.nodes, self.stores, self.products);
-  }
-
   std::vector<DType> buffers;  // The outputs come first.
   int num_outputs = 0;
   int num_parameters = 0;
@@ -200,6 +178,10 @@ bool IsOrdered(const Kernel& kernel);
 
 // Back ends may rely on a description that has passed this check.
 absl::Status Verify(const Kernel& kernel);
+
+// Bytes that are equal just when the descriptions are, as a key for their code, and the inverse.
+std::string Encode(const Kernel& kernel);
+absl::StatusOr<Kernel> DecodeKernel(absl::string_view bytes);
 
 // A few words for profiles, such as "matmul[?x512x2048] add sigmoid".
 std::string Summarize(const Kernel& kernel);

@@ -1,11 +1,17 @@
 """Writes tests/formats/VERSION: executables that use all of the current file format, as cases.
 
-Run it when the format gains a version. The folders of released versions are never written again.
+Run it when the format gains a feature. It adds the cases that are missing, and never writes one
+again. LIMBER_BIN names the tools of another release. Beside what tools/cases.py describes, a case
+may have inputs and outputs as JSON, and a saved state with the outputs that follow from it.
 """
 
+import json
+import math
 import os
 import shutil
 import tempfile
+from collections.abc import Callable, Mapping
+from operator import methodcaller
 from pathlib import Path
 
 import numpy as np
@@ -25,7 +31,6 @@ CASES = [
 ]
 
 KERNELS = """
-<ir_version: 10, opset_import: ["" : 21]>
 g (float[n, 64] x, float[2, 2] square, float[1, 3, 4] boxes, float[1, 1, 3] scores,
    float[1, t] seen)
   => (float y, float gram, float det, float top, int64 kept, float all) {
@@ -48,29 +53,127 @@ def @main(%n: int32, %x: float32) {
 }"""
 
 
-def freeze(model: Path, scratch: Path, name: str, *flags: str) -> Path:
-    run_tool("vmcompile", model, "-o", scratch / "model.vmexe", *flags)
-    version = int.from_bytes((scratch / "model.vmexe").read_bytes()[8:12], "little")
-    folder = ROOT / f"tests/formats/{version}" / name
-    folder.mkdir(parents=True, exist_ok=True)
-    shutil.copy(scratch / "model.vmexe", folder)
-    return folder
+TREES = """
+type Tree { Leaf(float32), Fork(Tree, Tree) }
+def @main(%t: Tree) -> float32 {
+  match (%t) { Leaf(%x) => %x, Fork(%a, %b) => @main(%a) - @main(%b) }
+}"""
+
+PORTS = """
+g (seq(float[n]) items, optional(float[2]) maybe, float[a, b] x) => (float y, bool has, float z) {
+  y = ConcatFromSequence<axis=0>(items)
+  has = OptionalHasElement(maybe)
+  z = Squeeze(x)
+}"""
+
+TOTAL = """
+g (float[3] x, float[3] total) => (float y, float next) { next = Add(x, total) y = Neg(next) }"""
+
+# Each gives an output from the floats `a` and `b` or the integers `i` and `j`.
+FUNCTIONS: dict[str, Callable[..., np.ndarray]] = {
+    **{f"{op}(a)": getattr(np, op.lower()) for op in ["Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh"]},
+    **{f"A{op}(a)": getattr(np, f"arc{op}") for op in ["sin", "cos", "tan", "sinh", "tanh"]},
+    **{
+        f"{op}(b)": getattr(np, op.lower())
+        for op in ["Floor", "Ceil", "Round", "Sqrt", "Exp", "Log"]
+    },
+    "Acosh(b)": np.arccosh,
+    "Abs(a)": np.abs,
+    "Neg(a)": np.negative,
+    "Erf(a)": np.vectorize(math.erf, "f"),
+    "Sigmoid(a)": lambda a: 1 / (1 + np.exp(-a)),
+    "Add(a, b)": np.add,
+    "Sub(a, b)": np.subtract,
+    "Mul(a, b)": np.multiply,
+    "Div(a, b)": np.divide,
+    "Pow(b, a)": np.power,
+    "Min(a, b)": np.minimum,
+    "Max(a, b)": np.maximum,
+    "Mod<fmod=1>(b, a)": np.fmod,
+    "Mod(i, j)": np.mod,
+    "Equal(i, j)": np.equal,
+    "Less(i, j)": np.less,
+    "LessOrEqual(i, j)": np.less_equal,
+    "BitwiseAnd(i, j)": np.bitwise_and,
+    "BitwiseOr(i, j)": np.bitwise_or,
+    "BitwiseXor(i, j)": np.bitwise_xor,
+    "BitwiseNot(i)": np.invert,
+    'BitShift<direction="LEFT">(u, u)': np.left_shift,
+    'BitShift<direction="RIGHT">(u, u)': np.right_shift,
+    "BitCast<to=6>(a)": lambda a: a.view(np.int32),
+    "Where(c, a, b)": np.where,
+    "ReduceSum(b)": lambda b: b.sum(keepdims=True),
+    "ReduceProd(b)": lambda b: b.prod(keepdims=True),
+    "ReduceMin(b)": lambda b: b.min(keepdims=True),
+    "ReduceMax(b)": lambda b: b.max(keepdims=True),
+    'ScatterElements<reduction="add">(a, j, b)': lambda a, j, b: a
+    + np.bincount(j, b, 5).astype("f"),
+    **{
+        f"Cast<to={onnx.helper.np_dtype_to_tensor_dtype(np.dtype(to))}>(j)": methodcaller(
+            "astype", to
+        )
+        for to in ["?", "i1", "i2", "i4", "u1", "u2", "u4", "u8", "f2", "f8"]
+    },
+    "Cast<to=16>(j)": methodcaller("astype", "f"),  # An .npz file has bfloat16 as float32.
+}
+
+QUOTIENTS = "def @main(%i: Tensor[(?), int64], %j: Tensor[(?), int64]) { floor_divide(%i, %j) }"
 
 
-def save(folder: Path, inputs: Arrays, outputs: Arrays) -> None:
-    np.savez_compressed(folder / "0.in.npz", allow_pickle=False, **inputs)
-    np.savez_compressed(folder / "0.out.npz", allow_pickle=False, **outputs)
+class Freezer:
+    """Works in the current folder, since messages cite a model by the path that it was given as."""
+
+    def __init__(self) -> None:
+        run_tool("vmcompile", self.write_onnx(TOTAL), "-o", "model.vmexe")
+        self.version = int.from_bytes(Path("model.vmexe").read_bytes()[8:12], "little")
+
+    @staticmethod
+    def write_onnx(graph: str, **weights: np.ndarray) -> Path:
+        model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["" : 26]> {graph}')
+        for name, value in weights.items():
+            model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
+        onnx.save(model, "model.onnx")
+        return Path("model.onnx")
+
+    @staticmethod
+    def write_relay(text: str) -> Path:
+        Path("model.relay").write_text(text)
+        return Path("model.relay")
+
+    def start(self, name: str, model: Path, *flags: str) -> Path | None:
+        """Compiles the model into the folder of a new case, or gives nothing if there is one."""
+        folder = ROOT / f"tests/formats/{self.version}" / name
+        if folder.exists():
+            return None
+        folder.mkdir(parents=True)
+        run_tool("vmcompile", model, "-o", folder / "model.vmexe", *flags)
+        return folder
+
+    def add(self, name: str, model: Path, inputs: Arrays, outputs: Arrays, *flags: str) -> None:
+        if folder := self.start(name, model, *flags):
+            np.savez_compressed(folder / "0.in.npz", allow_pickle=False, **inputs)
+            np.savez_compressed(folder / "0.out.npz", allow_pickle=False, **outputs)
+
+    def add_json(
+        self, name: str, model: Path, inputs: Mapping[str, object], outputs: Mapping[str, object]
+    ) -> None:
+        if folder := self.start(name, model):
+            (folder / "run.json").write_text(json.dumps({"in": inputs, "out": outputs}) + "\n")
 
 
-def freeze_kernels(scratch: Path) -> None:
+def freeze_cases(freezer: Freezer) -> None:
+    for case in (ROOT / "tests/cases" / path for path in CASES):
+        if folder := freezer.start(case.name, Path(shutil.copy(next(case.glob("model.*")), "."))):
+            for file in case.glob("[0-3].*"):
+                shutil.copy(file, folder)
+
+
+def freeze_kernels(freezer: Freezer) -> None:
     rng = np.random.default_rng(0)
     # Every narrow form holds these weights exactly, and `x` too.
     w = rng.choice(np.array([-1, 0, 1], "f"), (64, 64))
     w[1::2] *= w[1::2] != w[::2]
-    model = onnx.parser.parse_model(KERNELS)
-    for name, value in {"w": w, "two": np.array([2]), "half": np.array(0.5, "f")}.items():
-        model.graph.initializer.append(onnx.numpy_helper.from_array(value, name))
-    onnx.save(model, scratch / "model.onnx")
+    model = freezer.write_onnx(KERNELS, w=w, two=np.array([2]), half=np.array(0.5, "f"))
     x = (np.insert(rng.integers(0, 255, (9, 63)), 5, 255, axis=1) / 256).astype("f")
     square = np.array([[1, 2], [3, 4]], "f")
     boxes = np.array([[[0, 0, 2, 2], [0, 0, 2, 3], [5, 5, 6, 6]]], "f")
@@ -83,24 +186,69 @@ def freeze_kernels(scratch: Path) -> None:
         "kept": np.array([[0, 0, 1], [0, 0, 2]]),
     }
     for flag in ("--weights=f32", "--weights=f16", "--weights=int8", "--target=cuda"):
-        name = f"kernels_{flag.split('=')[1]}"
-        save(
-            freeze(scratch / "model.onnx", scratch, name, flag, "--state=seen=all"), inputs, outputs
+        freezer.add(
+            f"kernels_{flag.split('=')[1]}", model, inputs, outputs, flag, "--state=seen=all"
+        )
+
+    model = freezer.write_onnx("g (float[64] x) => (float y) { r = Relu(x) y = MatMul(r, w) }", w=w)
+    row = x[0] - np.float32(0.75)
+    outputs = {"y": np.maximum(row, 0) @ w}
+    freezer.add("skipping_zeros", model, {"x": row}, outputs)
+    freezer.add("tf32", model, {"x": row}, outputs, "--target=cuda", "--tf32")
+
+
+def freeze_functions(freezer: Freezer) -> None:
+    inputs: dict[str, np.ndarray] = {
+        "a": np.array([-0.9, -0.4, 0.3, 0.6, 0.8], "f"),
+        "b": np.array([1.5, 2.5, 3.25, 1.75, 4], "f"),
+        "c": np.array([True, False, False, True, True]),
+        "i": np.array([-7, 2, 9, 3, -1]),
+        "j": np.array([2, 2, 4, 1, 3]),
+        "u": np.array([1, 2, 3, 4, 5], "u1"),
+    }
+    outputs = {
+        f"y{k}": function(*(inputs[name] for name in call[:-1].split("(")[1].split(", ")))
+        for k, (call, function) in enumerate(FUNCTIONS.items())
+    }
+    ports = "float[5] a, float[5] b, bool[5] c, int64[5] i, int64[5] j, uint8[5] u"
+    nodes = " ".join(f"{y} = {call}" for y, call in zip(outputs, FUNCTIONS, strict=True))
+    graph = f"g ({ports}) => ({', '.join(f'float {y}' for y in outputs)}) {{ {nodes} }}"
+    freezer.add("functions", freezer.write_onnx(graph), inputs, outputs)
+    i, j = inputs["i"], inputs["j"]
+    freezer.add("quotients", freezer.write_relay(QUOTIENTS), {"i": i, "j": j}, {"0": i // j})
+
+
+def freeze_ports(freezer: Freezer) -> None:
+    inputs = {"n": np.array(3, np.int32), "x": np.array(1, "f")}
+    freezer.add("calls", freezer.write_relay(CALLS), inputs, {"0": np.array(6, "f")})
+    tree = {"Fork": [{"Leaf": [9]}, {"Fork": [{"Leaf": [4]}, {"Leaf": [1]}]}]}
+    freezer.add_json("trees", freezer.write_relay(TREES), {"t": tree}, {"0": 6})
+    freezer.add_json(
+        "ports",
+        freezer.write_onnx(PORTS),
+        {"items": [[1], [2, 3]], "maybe": [4, 5], "x": [[6, 7]]},
+        {"y": [1, 2, 3], "has": True, "z": [6, 7]},
+    )
+    if folder := freezer.start("saved_state", freezer.write_onnx(TOTAL), "--state=total=next"):
+        x = np.array([1, 2, 3], "f")
+        np.savez(folder / "0.in.npz", x=x)
+        np.savez(folder / "0.out.npz", y=-2 * x)
+        run_tool(
+            "vmrun",
+            folder / "model.vmexe",
+            "-i",
+            folder / "0.in.npz",
+            "--save-state",
+            folder / "state.npz",
         )
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name)
-        os.chdir(scratch)  # Messages cite a model by the path that it was given as.
-        for case in (ROOT / "tests/cases" / path for path in CASES):
-            folder = freeze(Path(shutil.copy(next(case.glob("model.*")), ".")), scratch, case.name)
-            for file in case.glob("[0-3].*"):
-                shutil.copy(file, folder)
-        freeze_kernels(scratch)
-        Path("calls.relay").write_text(CALLS)
-        inputs = {"n": np.array(3, np.int32), "x": np.array(1, "f")}
-        save(freeze(Path("calls.relay"), scratch, "calls"), inputs, {"0": np.array(6, "f")})
+    with tempfile.TemporaryDirectory() as scratch:
+        os.chdir(scratch)
+        freezer = Freezer()
+        for freeze in (freeze_cases, freeze_kernels, freeze_functions, freeze_ports):
+            freeze(freezer)
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ import onnx
 
 from tools.cases import ROOT, RefusalError, run_tool
 
-MAX_BYTES = 12_000
+MAX_BYTES = 24_000
 
 
 def onnx_seeds() -> Iterator[bytes]:

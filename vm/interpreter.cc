@@ -30,11 +30,11 @@ Interpreter::Interpreter(const LoadedProgram* loaded, allocator::Pool* pool,
       placement_(loaded, &heap_, stream),
       odd_calls_(program_.sites.size()) {}
 
-absl::Status Interpreter::Run(std::vector<Ref>& values, const RunControl& control) {
+absl::Status Interpreter::Run(std::vector<Ref>& values, const RunControl& control, int function) {
   control_ = control;
   passed_references_ = values;
   passed_integers_.clear();
-  const Stop stop = RunFunction(program_.functions[0]);
+  const Stop stop = RunFunction(program_.functions[function]);
   values.clear();
   // A check that the device has yet to answer comes before whatever ended the run.
   absl::Status status = placement_.Settle();

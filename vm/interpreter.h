@@ -49,7 +49,7 @@ class Interpreter {
 
   // Takes over the references in `values`, one for each input, and replaces them with one for
   // each output, or with none if it fails. Any stream must have begun.
-  absl::Status Run(std::vector<Ref>& values, const RunControl& control);
+  absl::Status Run(std::vector<Ref>& values, const RunControl& control, int function = 0);
 
  private:
   // Why execution stopped. Statuses are made from these off the hot path.

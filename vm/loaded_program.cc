@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "ir/core/limits.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
+#include "vm/interpreter.h"
 
 namespace limber::vm {
 namespace {
@@ -18,12 +20,49 @@ absl::StatusOr<std::unique_ptr<const LoadedProgram>> LoadedProgram::Load(
   std::vector<const kernels::Kernel*> kernels;
   for (const kernels::Kernel& kernel : loaded->program_.kernels) kernels.push_back(&kernel);
   ASSIGN_OR_RETURN(loaded->kernels_, backend.Load(kernels));
-  for (const Bytes& constant : loaded->program_.constants) {
+  const std::optional<Startup>& startup = loaded->program_.startup;
+  loaded->host_constants_ = loaded->program_.constants;
+  for (const int64_t bytes : startup ? startup->result_bytes : std::vector<int64_t>()) {
+    char* unwritten = nullptr;
+    loaded->host_constants_.push_back(Bytes::Allocate(bytes, &unwritten));
+  }
+  for (const Bytes& constant : loaded->host_constants_) {
     loaded->constants_.push_back(
         {nullptr, const_cast<char*>(constant.data()), static_cast<int64_t>(constant.size())});
   }
   if (loaded->device() != nullptr) RETURN_IF_ERROR(loaded->UploadConstants());
+  if (startup)
+    RETURN_IF_ERROR(Prefixed("while computing the model's constants: ", loaded->RunStartup()));
   return loaded;
+}
+
+absl::Status LoadedProgram::RunStartup() {
+  allocator::Pool pool({.limit = 4 * kMaxStartupBytes});
+  std::unique_ptr<kernels::Stream> stream;
+  if (device() != nullptr) {
+    ASSIGN_OR_RETURN(stream, device()->NewStream(&pool));
+    stream->Begin();
+  }
+  Interpreter interpreter(this, &pool, nullptr, stream.get());
+  std::vector<Ref> results;
+  absl::Status status = interpreter.Run(results, {}, program_.startup->function);
+  size_t constant = program_.constants.size();
+  for (const Ref& result : results) {
+    char* on_host = const_cast<char*>(host_constants_[constant].data());
+    const Ref& home = constants_[constant++];
+    if (AsRecord(result) != nullptr || result.bytes != home.bytes) {
+      status.Update(
+          absl::DataLossError("the executable is malformed: a result has the wrong size"));
+    } else if (stream != nullptr) {
+      stream->Copy(home.data, result.data, result.bytes);
+      stream->Download(on_host, result.data, result.bytes);
+    } else {
+      CopyBytes(on_host, result.data, result.bytes);
+    }
+    interpreter.heap().Release(result);
+  }
+  if (stream != nullptr) status.Update(stream->End());
+  return status;
 }
 
 absl::Status LoadedProgram::UploadConstants() {
@@ -47,7 +86,7 @@ absl::Status LoadedProgram::UploadConstants() {
 
 Ref LoadedProgram::OnHost(const Ref& part) const {
   const auto whole = std::ranges::upper_bound(constants_, part.data, {}, &Ref::data) - 1;
-  const char* start = program_.constants[whole - constants_.begin()].data();
+  const char* start = host_constants_[whole - constants_.begin()].data();
   return {nullptr, const_cast<char*>(start) + (part.data - whole->data), part.bytes};
 }
 

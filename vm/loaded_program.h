@@ -25,7 +25,7 @@ class LoadedProgram {
   bool is_on_device(int kernel) const { return kernels_.is_on_device[kernel]; }
 
   const Ref& constant(int index) const { return constants_[index]; }
-  // Where the file has the bytes of a constant on the device, or of a part of one that is not
+  // Where the host has the bytes of a constant on the device, or of a part of one that is not
   // empty.
   Ref OnHost(const Ref& part) const;
 
@@ -33,11 +33,14 @@ class LoadedProgram {
   explicit LoadedProgram(Program program) : program_(std::move(program)) {}
 
   absl::Status UploadConstants();
+  // Fills the constants that follow the stored ones.
+  absl::Status RunStartup();
 
   const Program program_;
   kernels::LoadedKernels kernels_;
   std::shared_ptr<char> device_constants_;
   std::vector<Ref> constants_;
+  std::vector<Bytes> host_constants_;  // The stored ones, and then the startup function's.
 };
 
 }  // namespace limber::vm

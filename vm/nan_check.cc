@@ -34,7 +34,8 @@ absl::Status NanCheck::KernelFinished(int site_index, const kernels::Launch& lau
     return Invalid(Printable(program_.sources[site.source]),
                    " is given a NaN by an input or a constant");
   }
-  return Invalid(Printable(program_.sources[site.node_sources[*node]]), " makes a NaN");
+  const int source = site.node_sources.empty() ? site.source : site.node_sources[*node];
+  return Invalid(Printable(program_.sources[source]), " makes a NaN");
 }
 
 }  // namespace limber::vm

@@ -17,26 +17,17 @@
 namespace limber::vm {
 
 struct ConstantRegister {
-  static void Fields(auto& self, auto& archive) { archive(self.reference, self.constant); }
-
   int reference = 0;
   int constant = 0;
 };
 
 struct Arity {
   friend bool operator==(const Arity&, const Arity&) = default;
-  static void Fields(auto& self, auto& archive) { archive(self.references, self.integers); }
-
   int references = 0;
   int integers = 0;
 };
 
 struct Function {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.name, self.parameters, self.results, self.integers, self.num_references,
-            self.constants, self.code);
-  }
-
   std::string name;
   Arity parameters;  // They arrive in the first registers of each bank.
   Arity results;
@@ -49,23 +40,24 @@ struct Function {
 
 // One use of a kernel, and the parts of the model that it computes there.
 struct CallSite {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.kernel, self.source, self.node_sources, self.result);
-  }
-
   int kernel = 0;
   int source = 0;                 // The one that costs most.
-  std::vector<int> node_sources;  // For each of the kernel's nodes.
+  std::vector<int> node_sources;  // For each of the kernel's nodes, or empty if unknown.
   std::string result;             // For people: "float32[batch, 3]".
 };
 
 enum class Target : uint8_t { kCpu, kCuda };
 
+// Computes constants from other constants, once, when the program is loaded. The function takes
+// nothing and runs straight through. Its results are numbered on from the stored constants.
+struct Startup {
+  int function = 0;
+  std::vector<int64_t> result_bytes;
+};
+
 struct Program {
-  // The constants are stored apart from these.
-  static void Fields(auto& self, auto& archive) {
-    archive(self.target, self.allow_tf32, self.signature, self.functions, self.kernels, self.sites,
-            self.messages, self.sources);
+  int num_constants() const {
+    return static_cast<int>(constants.size() + (startup ? startup->result_bytes.size() : 0));
   }
 
   Target target = Target::kCpu;
@@ -77,6 +69,7 @@ struct Program {
   std::vector<std::string> messages;
   std::vector<std::string> sources;
   std::vector<Bytes> constants;
+  std::optional<Startup> startup;
 };
 
 struct Instruction {

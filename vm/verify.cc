@@ -57,8 +57,29 @@ bool IsWellFormed(const Signature& signature) {
 bool IsWellFormed(const CallSite& site, const Program& program) {
   const auto is_source = [&](int source) { return Below(source, program.sources.size()); };
   return Below(site.kernel, program.kernels.size()) && is_source(site.source) &&
-         site.node_sources.size() == program.kernels[site.kernel].nodes.size() &&
+         (site.node_sources.empty() ||
+          site.node_sources.size() == program.kernels[site.kernel].nodes.size()) &&
          std::ranges::all_of(site.node_sources, is_source);
+}
+
+// No deadline covers loading, so the function may neither loop nor call. Its code is verified.
+bool IsWellFormed(const Startup& startup, const Program& program) {
+  if (startup.function == 0 || !Below(startup.function, program.functions.size())) return false;
+  const Function& function = program.functions[startup.function];
+  for (size_t at = 0; at < function.code.size(); at = Decode(function.code, at)->end) {
+    const auto opcode = static_cast<Opcode>(function.code[at]);
+    if (opcode == Opcode::kLoop || opcode == Opcode::kCall || opcode == Opcode::kTailCall)
+      return false;
+  }
+  const auto is_stored = [&](const ConstantRegister& entry) {
+    return entry.constant < Count(program.constants);
+  };
+  int64_t room = kMaxStartupBytes;
+  const auto fits = [&](int64_t bytes) { return bytes >= 0 && (room -= bytes) >= 0; };
+  return function.parameters == Arity() &&
+         function.results == Arity{Count(startup.result_bytes), 0} &&
+         std::ranges::all_of(function.constants, is_stored) &&
+         std::ranges::all_of(startup.result_bytes, fits);
 }
 
 class FunctionVerifier {
@@ -96,7 +117,7 @@ class FunctionVerifier {
     const size_t most_references = f.code.size() + f.constants.size() + kMaxUnusedParameters;
     const auto fits = [&](const ConstantRegister& entry) {
       return entry.reference >= f.parameters.references && entry.reference < f.num_references &&
-             Below(entry.constant, program_.constants.size());
+             Below(entry.constant, program_.num_constants());
     };
     return Below(f.num_references, most_references) &&
            Below(f.parameters.references, f.num_references + 1) &&
@@ -192,6 +213,8 @@ absl::Status Verify(const Program& program) {
     RETURN_IF_ERROR(Prefixed(absl::StrCat("function ", Quoted(function.name), ": "),
                              FunctionVerifier(program, function).Run()));
   }
+  if (program.startup && !IsWellFormed(*program.startup, program))
+    return Invalid("the startup function is malformed");
   return absl::OkStatus();
 }
 

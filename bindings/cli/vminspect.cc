@@ -9,7 +9,7 @@
 #include "support/files.h"
 #include "support/text.h"
 #include "vm/dot.h"
-#include "vm/file_format.h"
+#include "vm/format/file.h"
 
 namespace limber::cli {
 namespace {

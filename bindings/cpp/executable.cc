@@ -7,7 +7,7 @@
 #include "limber/limber.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
-#include "vm/file_format.h"
+#include "vm/format/file.h"
 
 namespace limber {
 namespace {

@@ -19,7 +19,7 @@
 #include "support/forks.h"
 #include "support/status.h"
 #include "support/text.h"
-#include "vm/file_format.h"
+#include "vm/format/file.h"
 
 namespace limber::python {
 namespace {

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "ir/core/dim_math.h"
-#include "support/archive.h"
 #include "support/status.h"
 
 namespace limber::fusion {
@@ -42,7 +41,7 @@ kernels::Size KernelBuilder::SizeOf(const Dim& dim) {
 }
 
 int KernelBuilder::Add(kernels::Node node) {
-  const auto [entry, is_new] = nodes_.try_emplace(Encode(node), Count(kernel().nodes));
+  const auto [entry, is_new] = nodes_.try_emplace(node, Count(kernel().nodes));
   if (is_new) {
     kernel().nodes.push_back(std::move(node));
     call_.node_sources.push_back(source_);

@@ -54,7 +54,7 @@ class KernelBuilder {
 
   KernelCall call_;
   int source_ = 0;
-  absl::flat_hash_map<std::string, int> nodes_;
+  absl::flat_hash_map<kernels::Node, int> nodes_;
   absl::flat_hash_map<int, int> local_nodes_;
 };
 

@@ -8,7 +8,6 @@
 #include "compiler/fusion/plan.h"
 #include "ir/analysis.h"
 #include "ir/core/message.h"
-#include "support/archive.h"
 
 namespace limber::fusion {
 namespace {

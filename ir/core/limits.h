@@ -15,6 +15,9 @@ inline constexpr int64_t kMaxExtent = INT32_MAX;
 // The size of one tensor.
 inline constexpr int64_t kMaxTensorBytes = int64_t{1} << 40;
 
+// The constants that are computed when a model is loaded, together.
+inline constexpr int64_t kMaxStartupBytes = int64_t{1} << 30;
+
 // Loops, branches and function bodies inside one another.
 inline constexpr int kMaxNesting = 64;
 

@@ -19,8 +19,6 @@
 namespace limber {
 
 struct AxisSpec {
-  static void Fields(auto& self, auto& archive) { archive(self.extent, self.label); }
-
   int64_t extent = -1;     // Negative if it varies.
   std::string label = {};  // The name or formula of an extent that varies; may be empty.
 };
@@ -28,10 +26,6 @@ struct AxisSpec {
 enum class ValueKind : uint8_t { kTensor, kList, kOptional, kAdt };
 
 struct ValueSpec {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.kind, self.dtype, self.has_rank, self.axes, self.element, self.adt);
-  }
-
   ValueKind kind = ValueKind::kTensor;
 
   DType dtype = DType::kF32;
@@ -43,32 +37,22 @@ struct ValueSpec {
 };
 
 struct NamedSpec {
-  static void Fields(auto& self, auto& archive) { archive(self.name, self.spec); }
-
   std::string name;
   ValueSpec spec;
 };
 
 struct ConstructorSpec {
-  static void Fields(auto& self, auto& archive) { archive(self.name, self.fields); }
-
   std::string name;
   std::vector<ValueSpec> fields;
 };
 
 struct AdtSpec {
-  static void Fields(auto& self, auto& archive) { archive(self.name, self.constructors); }
-
   std::string name;
   std::vector<ConstructorSpec> constructors;
 };
 
 // A tensor input that a session fills with what an output gave in the run before.
 struct StateSpec {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.input, self.output, self.empty_axes, self.growing_axis);
-  }
-
   int input = 0;
   int output = 0;
   std::vector<int> empty_axes = {};  // Those that runs add to, and that start at length 0.
@@ -78,10 +62,6 @@ struct StateSpec {
 };
 
 struct Signature {
-  static void Fields(auto& self, auto& archive) {
-    archive(self.inputs, self.outputs, self.adts, self.constraints, self.states);
-  }
-
   bool IsStateInput(int input) const;
   bool IsStateOutput(int output) const;
 

@@ -6,7 +6,6 @@
 #include "kernels/cpu/map_kernel.h"
 #include "kernels/cpu/matmul_kernel.h"
 #include "kernels/routines.h"
-#include "support/archive.h"
 #include "support/arithmetic.h"
 #include "support/bytes.h"
 #include "support/status.h"

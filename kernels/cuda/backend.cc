@@ -4,7 +4,6 @@
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/llvm/ptx.h"
 #include "kernels/cuda/mapping.h"
-#include "support/archive.h"
 #include "support/status.h"
 
 namespace limber::kernels::cuda {

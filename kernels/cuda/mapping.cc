@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "absl/strings/str_cat.h"
-#include "support/archive.h"
 #include "support/arithmetic.h"
 #include "support/bytes.h"
 

@@ -10,7 +10,6 @@
 #include "llvm/IR/InstIterator.h"
 #include "llvm/IR/IntrinsicInst.h"
 #include "llvm/IR/IntrinsicsNVPTX.h"
-#include "support/archive.h"
 #include "support/status.h"
 
 namespace limber::kernels::cuda {
@@ -106,9 +105,7 @@ OpaqueModule::OpaqueModule(const std::string& ptx) {
   absl::string_view heading = absl::string_view(ptx).substr(0, ptx.find('\n'));
   LIMBER_CHECK(absl::ConsumePrefix(&heading, kPtxHeading));
   const std::string description = absl::HexStringToBytes(heading);
-  Kernel kernel;
-  ArchiveReader reader(description);
-  reader(kernel);
+  const Kernel kernel = description.empty() ? Kernel() : DecodeKernel(description).value();
 
   const cpu::Target& host = cpu::HostTarget();
   const absl::StatusOr<std::string> object =

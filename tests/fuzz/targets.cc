@@ -13,7 +13,7 @@
 #include "support/status.h"
 #include "tests/fuzz/trial_run.h"
 #include "vm/dot.h"
-#include "vm/file_format.h"
+#include "vm/format/file.h"
 
 namespace limber::fuzz {
 namespace {

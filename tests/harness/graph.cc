@@ -7,7 +7,7 @@
 #include "compiler/pipeline.h"
 #include "kernels/reference/evaluator.h"
 #include "support/status.h"
-#include "vm/file_format.h"
+#include "vm/format/file.h"
 
 namespace limber::testing {
 namespace {

@@ -13,7 +13,7 @@
 #include "kernels/cuda/mapping.h"
 #include "support/files.h"
 #include "support/text.h"
-#include "vm/file_format.h"
+#include "vm/format/file.h"
 
 namespace limber {
 namespace {

@@ -6,7 +6,6 @@
 #include "kernels/codegen/compile.h"
 #include "kernels/cuda/llvm/entries.h"
 #include "llvm/Support/TargetSelect.h"
-#include "support/archive.h"
 #include "support/status.h"
 
 namespace limber::kernels::cuda {

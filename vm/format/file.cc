@@ -1,15 +1,15 @@
-#include "vm/file_format.h"
+#include "vm/format/file.h"
 
 #include <cstddef>
 #include <cstring>
 
 #include "absl/strings/match.h"
-#include "support/archive.h"
 #include "support/arithmetic.h"
 #include "support/file_kind.h"
 #include "support/files.h"
 #include "support/status.h"
 #include "support/text.h"
+#include "vm/format/description.h"
 
 namespace limber::vm {
 namespace {
@@ -31,19 +31,14 @@ size_t Padding(size_t offset) { return -offset % kAlignment; }
 // A file as the pieces that it is written from, so that the weights are never copied.
 class Image {
  public:
-  explicit Image(const Program& program) {
-    std::vector<uint64_t> sizes;
-    for (const Bytes& constant : program.constants) sizes.push_back(constant.size());
-    ArchiveWriter writer;
-    writer(program, sizes);
-    description_ = std::move(writer).Finish();
-
+  Image(std::string description, absl::Span<const Bytes> constants)
+      : description_(std::move(description)) {
     header_.version = kFormatVersion;
     header_.description_bytes = description_.size();
     kExecutableMagic.copy(header_.magic, sizeof header_.magic);
     Add({reinterpret_cast<const char*>(&header_), sizeof header_});
     Add(description_);
-    for (const Bytes& constant : program.constants) {
+    for (const Bytes& constant : constants) {
       static constexpr char kZeros[kAlignment] = {};
       Add({kZeros, Padding(header_.file_bytes)});
       Add(constant.view());
@@ -102,11 +97,15 @@ absl::StatusOr<Header> ParseHeader(absl::string_view file) {
 }  // namespace
 
 absl::Status SaveProgram(const Program& program, const std::string& path) {
-  return WriteFileAtomically(path, Image(program).pieces());
+  return WriteFileAtomically(path, Image(WriteDescription(program), program.constants).pieces());
 }
 
 Bytes SerializeProgram(const Program& program) {
-  const Image image(program);
+  return AssembleFile(WriteDescription(program), program.constants);
+}
+
+Bytes AssembleFile(std::string description, absl::Span<const Bytes> constants) {
+  const Image image(std::move(description), constants);
   char* next = nullptr;
   Bytes file = Bytes::Allocate(image.size(), &next);
   for (const absl::string_view piece : image.pieces()) {
@@ -118,15 +117,12 @@ Bytes SerializeProgram(const Program& program) {
 
 absl::StatusOr<Program> ParseProgram(const Bytes& file) {
   ASSIGN_OR_RETURN(const Header header, ParseHeader(file.view()));
-  const absl::string_view description = file.view().substr(sizeof header, header.description_bytes);
-  Program program;
-  std::vector<uint64_t> sizes;
-  ArchiveReader reader(description);
-  reader(program, sizes);
-  if (!reader.ok() || !reader.at_end())
-    return Invalid("is malformed: its description cannot be read");
-  size_t offset = sizeof header + description.size();
-  for (const uint64_t size : sizes) {
+  const absl::string_view bytes = file.view().substr(sizeof header, header.description_bytes);
+  ASSIGN_OR_RETURN(Description description,
+                   header.version == 1 ? ReadDescriptionOfVersion1(bytes) : ReadDescription(bytes));
+  Program program = std::move(description.program);
+  size_t offset = sizeof header + bytes.size();
+  for (const uint64_t size : description.constant_bytes) {
     offset += Padding(offset);
     if (offset > file.size() || size > file.size() - offset)
       return Invalid("is malformed: a constant lies outside it");

@@ -1,7 +1,7 @@
 // The .vmexe file. docs/format.md gives the layout.
 
-#ifndef LIMBER_VM_FILE_FORMAT_H_
-#define LIMBER_VM_FILE_FORMAT_H_
+#ifndef LIMBER_VM_FORMAT_FILE_H_
+#define LIMBER_VM_FORMAT_FILE_H_
 
 #include <cstdint>
 #include <string>
@@ -11,10 +11,12 @@
 
 namespace limber::vm {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 
 absl::Status SaveProgram(const Program& program, const std::string& path);
 Bytes SerializeProgram(const Program& program);
+// A file of the current version around any description.
+Bytes AssembleFile(std::string description, absl::Span<const Bytes> constants);
 
 // The result is verified, and its constants lie in `file` itself, which must be aligned to a cache
 // line. Errors are worded to follow the file's name.
@@ -28,4 +30,4 @@ void RepairChecksum(std::string& file);
 
 }  // namespace limber::vm
 
-#endif  // LIMBER_VM_FILE_FORMAT_H_
+#endif  // LIMBER_VM_FORMAT_FILE_H_
