@@ -1,77 +1,147 @@
 #include "compiler/pipeline.h"
 
+#include <algorithm>
+
+#include "absl/strings/str_join.h"
 #include "compiler/emit/bytecode.h"
 #include "compiler/fusion/lower.h"
-#include "compiler/passes/passes.h"
 #include "ir/verifier.h"
 #include "support/status.h"
+#include "support/text.h"
 
 namespace limber {
 namespace {
 
+template <auto kFunction>
+void Call(ir::Module& module, const passes::Options& options) {
+  if constexpr (requires { kFunction(module); }) {
+    kFunction(module);
+  } else {
+    kFunction(module, options);
+  }
+}
+
 struct Pass {
-  const char* name;
-  std::function<void(ir::Module&)> run;
+  absl::string_view name;
+  void (*run)(ir::Module&, const passes::Options&);
 };
 
+constexpr Pass kSimplify = {"simplify", Call<passes::Simplify>};
+constexpr Pass kOfferComposites = {"offer_composites", Call<passes::OfferComposites>};
+
 // Most passes leave it to the next `simplify` to tidy up.
-std::vector<Pass> Optimizations(const PipelineOptions& options) {
-  if (!options.optimize) return {};
-  std::vector<Pass> list = {
-      {"remove dead code", passes::RemoveDeadCode},
-      {"simplify", passes::Simplify},
-      {"tabulate lookups", passes::TabulateLookups},
-      {"fold mirrors", passes::FoldMirrors},
-      {"grow states", passes::GrowStates},
-      {"grow in place", passes::GrowInPlace},
-      {"simplify", passes::Simplify},
-      {"specialize for usual sizes", passes::SpecializeForUsualSizes},
-      {"read caches in place", passes::ReadCachesInPlace},
-      {"defer division", passes::DeferDivision},
-      {"simplify", passes::Simplify},
-      {"hoist invariants", passes::HoistInvariants},
-      {"batch iterations", passes::BatchIterations},
-      {"simplify", passes::Simplify},
-      {"memoize products", passes::MemoizeProducts},
-  };
-  if (options.weights != DType::kF32) {
-    list.push_back({"narrow weights",
-                    [&](ir::Module& module) { passes::NarrowWeights(module, options.weights); }});
-    list.push_back({"simplify", passes::Simplify});
+constexpr Pass kBeforeFusion[] = {
+    {"dead_code", Call<passes::RemoveDeadCode>},
+    kSimplify,
+    kOfferComposites,
+    kSimplify,
+    {"tabulate", Call<passes::TabulateLookups>},
+    {"fold_mirrors", Call<passes::FoldMirrors>},
+    {"grow_states", Call<passes::GrowStates>},
+    {"grow_in_place", Call<passes::GrowInPlace>},
+    kSimplify,
+    // Attention is plain to see only once the reshapes around its heads have cancelled.
+    {"specialize", Call<passes::SpecializeForUsualSizes>},
+    {"recognize_attention", Call<passes::RecognizeAttention>},
+    kOfferComposites,
+    {"read_caches", Call<passes::ReadCachesInPlace>},
+    {"defer_division", Call<passes::DeferDivision>},
+    kSimplify,
+    {"hoist", Call<passes::HoistInvariants>},
+    {"batch", Call<passes::BatchIterations>},
+    kSimplify,
+    {"precompute", Call<passes::PrecomputeConstants>},
+    {"memoize", Call<passes::MemoizeProducts>},
+    {"narrow_weights", Call<passes::NarrowWeights>},
+    kSimplify,
+};
+constexpr char kFuse[] = "fuse";
+constexpr Pass kPairLoops = {"pair_loops", Call<passes::PairLoops>};
+
+class Pipeline {
+ public:
+  Pipeline(ir::Module module, const PipelineOptions& options)
+      : module_(std::move(module)),
+        options_(options),
+        pass_options_{TargetInfo::Of(options.target), options.weights} {}
+
+  absl::StatusOr<vm::Program> Run() && {
+    RETURN_IF_ERROR(Finished("import"));
+    for (const Pass& pass : kBeforeFusion) RETURN_IF_ERROR(Apply(pass));
+    // Some are left if the pass that offers them is disabled.
+    passes::DecomposeComposites(module_, pass_options_);
+    RETURN_IF_ERROR(Prefixed("internal error: before fusion: ", ir::Verify(module_)));
+
+    vm::Program program;
+    program.target = options_.target;
+    if (options_.before_pass) options_.before_pass(kFuse);
+    fusion::LowerToKernels(module_, pass_options_.target, IsEnabled(kFuse), program);
+    RETURN_IF_ERROR(Finished(kFuse));
+    RETURN_IF_ERROR(Apply(kPairLoops));
+    emit::EmitBytecode(module_, program);
+    if (const absl::Status status = vm::Verify(program); !status.ok()) {
+      return absl::InternalError(absl::StrCat(
+          "internal error: the compiler wrote an invalid program: ", status.message()));
+    }
+    return program;
   }
-  return list;
-}
+
+ private:
+  bool IsEnabled(const std::string& name) const {
+    return options_.optimize && !options_.disabled_passes.contains(name);
+  }
+
+  absl::Status Apply(const Pass& pass) {
+    const std::string name(pass.name);
+    const bool is_idle = name == kSimplify.name && ops_when_simplified_ == module_.num_ops();
+    if (!IsEnabled(name) || is_idle) return absl::OkStatus();
+    if (options_.before_pass) options_.before_pass(name);
+    pass.run(module_, pass_options_);
+    // The first one learns things that a second can use.
+    if (name == kSimplify.name && std::exchange(has_simplified_, true))
+      ops_when_simplified_ = module_.num_ops();
+    return Finished(name);
+  }
+
+  absl::Status Finished(const std::string& pass) const {
+    if (options_.after_pass) options_.after_pass(pass, module_);
+    return options_.verify_each
+               ? Prefixed(absl::StrCat("internal error: after ", pass, ": "), ir::Verify(module_))
+               : absl::OkStatus();
+  }
+
+  ir::Module module_;
+  const PipelineOptions& options_;
+  const passes::Options pass_options_;
+  bool has_simplified_ = false;
+  int ops_when_simplified_ = -1;  // Passes that make no op leave nothing to tidy.
+};
 
 }  // namespace
 
 absl::StatusOr<vm::Program> CompileModule(ir::Module module, const PipelineOptions& options) {
-  const auto finished = [&](const std::string& pass) {
-    if (options.after_pass) options.after_pass(pass, module);
-    return options.verify_each ? Prefixed(absl::StrCat("after ", pass, ": "), ir::Verify(module))
-                               : absl::OkStatus();
-  };
-  RETURN_IF_ERROR(finished("import"));
-  for (const Pass& pass : Optimizations(options)) {
-    if (options.before_pass) options.before_pass(pass.name);
-    pass.run(module);
-    RETURN_IF_ERROR(finished(pass.name));
+  const std::vector<std::string> names = PassNames();
+  for (const std::string& name : options.disabled_passes) {
+    if (std::ranges::count(names, name) == 0)
+      return Invalid("there is no pass ", Quoted(name), "; the passes are ",
+                     absl::StrJoin(names, ", "));
   }
+  return Pipeline(std::move(module), options).Run();
+}
 
-  if (options.before_pass) options.before_pass("fuse");
-  vm::Program program;
-  program.target = options.target;
-  fusion::LowerToKernels(module, options.optimize, program);
-  RETURN_IF_ERROR(finished("fuse"));
-  if (options.optimize && options.target == vm::Target::kCpu) {
-    passes::PairLoops(module);
-    RETURN_IF_ERROR(finished("pair loops"));
+std::vector<std::string> PassNames() {
+  std::vector<std::string> names;
+  for (const Pass& pass : kBeforeFusion) {
+    if (std::ranges::count(names, pass.name) == 0) names.emplace_back(pass.name);
   }
-  emit::EmitBytecode(module, program);
-  if (const absl::Status status = vm::Verify(program); !status.ok()) {
-    return absl::InternalError(
-        absl::StrCat("internal error: the compiler wrote an invalid program: ", status.message()));
-  }
-  return program;
+  names.insert(names.end(), {kFuse, std::string(kPairLoops.name)});
+  return names;
+}
+
+void RunPass(const std::string& name, ir::Module& module, const passes::Options& options) {
+  const Pass* found = std::ranges::find(kBeforeFusion, name, &Pass::name);
+  LIMBER_CHECK(found != std::end(kBeforeFusion) || name == kPairLoops.name);
+  (found != std::end(kBeforeFusion) ? *found : kPairLoops).run(module, options);
 }
 
 }  // namespace limber

@@ -125,14 +125,17 @@ bool HasEffect(const Op& op) {
   });
 }
 
-bool IsCounted(const Op& loop) {
-  return loop.dims[kLoopCondition] == 1 && loop.regions[0]->yields.dims[kBodyCondition] == 1;
-}
+bool IsCounted(const Op& loop) { return LoopOp(loop).is_counted(); }
 
 std::optional<Dim> InductionStep(const Block& body, int carry, const Definitions& in_body) {
   const Dim step =
       body.yields.dims[kBodyFirstCarry + carry] - body.params.dims[kBodyFirstCarry + carry];
   return in_body.UsedBy(step) ? std::nullopt : std::optional(step);
+}
+
+bool IsCommutative(ScalarFn fn) {
+  using enum ScalarFn;
+  return CanReduce(fn) || fn == kEqual || fn == kAnd || fn == kOr || fn == kXor;
 }
 
 std::optional<int64_t> StaticElementCount(const Type& type) {
@@ -142,36 +145,37 @@ std::optional<int64_t> StaticElementCount(const Type& type) {
 }
 
 Value* BaseOf(Value* value) {
-  while (const Op* view = value->DefinedBy(OpKind::kView)) value = view->operands[0];
+  while (const auto view = value->MadeBy<ViewOp>()) value = view.source();
   return value;
 }
 
-bool IsIrregularView(const Op& op) {
-  if (op.kind != OpKind::kView || op.result()->rank() == 0) return false;
-  const Dim last = ViewIndex(op.result()->rank() - 1);
+bool IsIrregularView(const Value* value) {
+  const auto view = value->MadeBy<ViewOp>();
+  if (!view || value->rank() == 0) return false;
+  const Dim last = ViewIndex(value->rank() - 1);
   return std::ranges::any_of(
-      op.dims, [&](const Dim& coordinate) { return !coordinate.CoefficientOf(last); });
+      view.coordinates(), [&](const Dim& coordinate) { return !coordinate.CoefficientOf(last); });
 }
 
 bool IsConstant(const Value* value) {
-  const Op* view = value->DefinedBy(OpKind::kView);
-  if (view == nullptr) return value->DefinedBy(OpKind::kConstant) != nullptr;
+  const auto view = value->MadeBy<ViewOp>();
+  if (!view) return static_cast<bool>(value->MadeBy<ConstantOp>());
   const auto varies = [](const Dim& coordinate) {
     return coordinate.AnySymbol([](const Atom& symbol) { return symbol.id >= 0; });
   };
-  return view->operands[0]->DefinedBy(OpKind::kConstant) && StaticElementCount(value->type) &&
-         std::ranges::none_of(view->dims, varies);
+  return view.source()->MadeBy<ConstantOp>() && StaticElementCount(value->type) &&
+         std::ranges::none_of(view.coordinates(), varies);
 }
 
 std::optional<Scalar> AsSplat(const Value* value) {
-  if (const Op* view = value->DefinedBy(OpKind::kView)) value = view->operands[0];
-  const Op* constant = value->DefinedBy(OpKind::kConstant);
-  if (constant == nullptr || constant->attrs.data.size() == 0) return std::nullopt;
+  if (const auto view = value->MadeBy<ViewOp>()) value = view.source();
+  const auto constant = value->MadeBy<ConstantOp>();
+  if (!constant || constant.data().size() == 0) return std::nullopt;
   // All elements are equal if the bytes equal themselves shifted by one element.
-  const absl::string_view bytes = constant->attrs.data.view();
+  const absl::string_view bytes = constant.data().view();
   const size_t size = SizeOf(value->dtype());
   if (bytes.substr(size) != bytes.substr(0, bytes.size() - size)) return std::nullopt;
-  return Scalar::Load(value->dtype(), bytes.data());
+  return constant.At(0);
 }
 
 bool IsSplatOf(const Value* value, double number) {
@@ -185,13 +189,11 @@ bool CanHoldDims(const Type& type) {
 }
 
 std::optional<Dims> AsDims(const Value* value) {
-  if (const Op* op = value->DefinedBy(OpKind::kFromDims)) return op->dims;
-  const Op* constant = value->DefinedBy(OpKind::kConstant);
-  if (constant == nullptr || !CanHoldDims(value->type)) return std::nullopt;
-  Dims dims(constant->attrs.data.size() / SizeOf(value->dtype()));
-  for (int i = 0; i < Count(dims); ++i) {
-    dims[i] = Scalar::Load(value->dtype(), constant->attrs.data.data(), i).ToInt();
-  }
+  if (const auto from_dims = value->MadeBy<FromDimsOp>()) return from_dims.elements();
+  const auto constant = value->MadeBy<ConstantOp>();
+  if (!constant || !CanHoldDims(value->type)) return std::nullopt;
+  Dims dims(constant.data().size() / SizeOf(value->dtype()));
+  for (int i = 0; i < Count(dims); ++i) dims[i] = constant.At(i).ToInt();
   return dims;
 }
 

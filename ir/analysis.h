@@ -7,7 +7,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
-#include "ir/graph.h"
+#include "ir/ops.h"
 
 namespace limber::ir {
 
@@ -59,13 +59,16 @@ bool IsCounted(const Op& loop);
 // What each iteration adds to carried integer `carry`, if that is the same in all of them.
 std::optional<Dim> InductionStep(const Block& body, int carry, const Definitions& in_body);
 
+bool IsCommutative(ScalarFn fn);
+
 std::optional<int64_t> StaticElementCount(const Type& type);
 
 // The value under all the views that make `value`.
 Value* BaseOf(Value* value);
 
-// Whether neighbours along a view's last axis lie at uneven distances, as in a reflection.
-bool IsIrregularView(const Op& op);
+// Whether it is a view, along whose last axis neighbours lie at uneven distances, as in a
+// reflection.
+bool IsIrregularView(const Value* value);
 
 // Whether the value is a constant or a view of one that does not vary.
 bool IsConstant(const Value* value);

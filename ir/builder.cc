@@ -25,7 +25,8 @@ constexpr int64_t kMaxFoldedGrowthElements = 1 << 12;
 constexpr int kMaxDimComplexity = 48;
 
 bool IsWorthFolding(const Op& op) {
-  if (!IsTensorOp(op.kind) || !std::ranges::all_of(op.operands, IsConstant)) return false;
+  if (!IsTensorOp(op.kind) || IsComposite(op.kind) || !std::ranges::all_of(op.operands, IsConstant))
+    return false;
   if (op.kind != OpKind::kView && !AsConstants(op.dims)) return false;
   int64_t read = 0;
 
@@ -43,11 +44,11 @@ bool IsWorthFolding(const Op& op) {
     }
     if (*written > 2 * read + kMaxFoldedGrowthElements) return false;
   }
-  if (op.kind == OpKind::kMatMul) {
+  if (const auto matmul = op.As<MatMulOp>()) {
     constexpr int64_t kMaxFoldedMultiplications = 1 << 26;
     return op.result()->dims().back().constant() <=
            kMaxFoldedMultiplications /
-               std::max<int64_t>(*StaticElementCount(op.operands[0]->type), 1);
+               std::max<int64_t>(*StaticElementCount(matmul.lhs()->type), 1);
   }
   return true;
 }
@@ -73,7 +74,7 @@ bool Builder::OpEqual::operator()(const Op* a, const Op* b) const {
   const bool same_data = x.data.size() == y.data.size() &&
                          (x.data.data() == y.data.data() || x.data.view() == y.data.view());
   return a->kind == b->kind && a->operands == b->operands && a->dims == b->dims && x.fn == y.fn &&
-         x.index == y.index && x.axes == y.axes && x.text == y.text && same_data &&
+         x.index == y.index && x.list == y.list && x.text == y.text && same_data &&
          std::ranges::equal(a->results.values, b->results.values, {}, &Value::type, &Value::type);
 }
 
@@ -125,10 +126,11 @@ Bundle Builder::Create(Op op, std::vector<Type> types) {
     op.results.values.push_back(&drafts[i]);
   }
   op.source = source_;
-  if (op.kind == OpKind::kCheck) {
-    if (Decide(op.dims[0]) == 1) return {};
-    Assume(op.dims[0]);
+  if (const auto check = op.As<CheckOp>()) {
+    if (Decide(check.condition()) == 1) return {};
+    Assume(check.condition());
   }
+  if (IsCheck(op.kind) && !options_.checks) return {};
   const bool is_constant = op.kind == OpKind::kConstant;
   const bool can_share = options_.simplify && op.regions.empty();
   if (is_constant) {
@@ -151,9 +153,14 @@ Bundle Builder::Create(Op op, std::vector<Type> types) {
   return stored->results;
 }
 
+Values Builder::Copy(const Op& op, Values operands) {
+  std::vector<Type> types;
+  for (const Value* result : op.results.values) types.push_back(result->type);
+  return Create({op.kind, std::move(operands), op.dims, op.attrs}, std::move(types)).values;
+}
+
 Value* Builder::Constant(Type type, Bytes data) {
-  return CreateOne({.kind = OpKind::kConstant, .attrs = {.data = std::move(data)}},
-                   std::move(type));
+  return CreateOne(ConstantOp::Make(std::move(data)), std::move(type));
 }
 
 Value* Builder::Constant(const Scalar& scalar) {
@@ -214,16 +221,22 @@ Value* Builder::Splat(Value* scalar, Dims dims) {
 
 Value* Builder::Reshape(Value* x, Dims dims) {
   if (x->dims() == dims) return x;
-  return CreateOne({.kind = OpKind::kReshape, .operands = {x}}, {x->dtype(), std::move(dims)});
+  return CreateOne(ReshapeOp::Make(x), {x->dtype(), std::move(dims)});
 }
 
 Value* Builder::Concat(Values pieces, int axis) {
+  Dims ends;
+  for (const Value* piece : pieces)
+    ends.push_back(ends.empty() ? piece->dims()[axis]
+                                : Abbreviate(ends.back() + piece->dims()[axis]));
+  return Concat(std::move(pieces), axis, std::move(ends));
+}
+
+Value* Builder::Concat(Values pieces, int axis, Dims ends) {
   Type type = pieces[0]->type;
-  for (int i = 1; i < Count(pieces); ++i)
-    type.dims[axis] = type.dims[axis] + pieces[i]->dims()[axis];
-  return CreateOne(
-      {.kind = OpKind::kConcat, .operands = std::move(pieces), .attrs = {.index = axis}},
-      std::move(type));
+  type.dims[axis] = ends.back();
+  return CreateOne({OpKind::kConcat, std::move(pieces), std::move(ends), {.index = axis}},
+                   std::move(type));
 }
 
 Value* Builder::Pad(Value* x, Value* scalar, Dims offsets, Dims dims) {
@@ -255,7 +268,7 @@ Value* Builder::Reduce(ScalarFn fn, Value* x, std::vector<int> axes) {
     if (!std::ranges::binary_search(axes, axis)) type.dims.push_back(x->dims()[axis]);
   }
   return CreateOne(
-      {.kind = OpKind::kReduce, .operands = {x}, .attrs = {.fn = fn, .axes = std::move(axes)}},
+      {.kind = OpKind::kReduce, .operands = {x}, .attrs = {.fn = fn, .list = std::move(axes)}},
       std::move(type));
 }
 
@@ -276,8 +289,7 @@ Dims Builder::Read(Value* x) {
 
 Dim Builder::Abbreviate(const Dim& dim) {
   if (dim.complexity() <= kMaxDimComplexity) return dim;
-  const Bundle symbol = {.dims = {module_->NewSymbol(dim.range())}};
-  return Create({.kind = OpKind::kLet, .dims = {dim}, .results = symbol}, {}).dims[0];
+  return Create(LetOp::Make(module_->NewSymbol(dim.range()), dim), {}).dims[0];
 }
 
 void Builder::Check(const Dim& condition, const Message& message) {

@@ -9,7 +9,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/container/flat_hash_set.h"
 #include "ir/core/message.h"
-#include "ir/graph.h"
+#include "ir/ops.h"
 
 namespace limber::ir {
 
@@ -20,6 +20,9 @@ struct BuilderOptions {
   // Without it, ops are built just as they are asked for, which tests compare against.
   bool simplify = true;
   Folder folder = nullptr;
+  // Without it, checks are taken to hold, as when ops are built for one whose checks have been
+  // made.
+  bool checks = true;
 };
 
 // Appends ops to blocks. It simplifies and folds each op, and reuses an equal one that is in
@@ -67,6 +70,9 @@ class Builder {
   Bundle Create(Op op, std::vector<Type> types);
   Value* CreateOne(Op op, Type type) { return Create(std::move(op), {std::move(type)}).values[0]; }
 
+  // Builds a tensor op again, on other operands of the same types.
+  Values Copy(const Op& op, Values operands);
+
   Value* Constant(Type type, Bytes data);
   Value* Constant(const Scalar& scalar);
   Value* Undefined(Type type);
@@ -79,6 +85,8 @@ class Builder {
   Value* Splat(Value* scalar, Dims dims);
   Value* Reshape(Value* x, Dims dims);
   Value* Concat(Values pieces, int axis);
+  // With the ends that another concat of such pieces has.
+  Value* Concat(Values pieces, int axis, Dims ends);
   Value* Pad(Value* x, Value* scalar, Dims offsets, Dims dims);
   Value* Gather(Value* x, int axis, const Values& indices);
   Value* Scatter(Value* x, Value* updates, int axis, const Values& indices,

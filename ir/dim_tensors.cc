@@ -98,40 +98,42 @@ class Evaluator {
     return operands_[operand][offset];
   }
 
-  std::optional<Dim> Apply(absl::Span<const Dim> arguments) const {
+  std::optional<Dim> Apply(ScalarFn fn, absl::Span<const Dim> arguments) const {
     const DType type = op_.result()->dtype();
-    const std::optional<Dim> value = ApplyToDims(*op_.attrs.fn, arguments, type);
+    const std::optional<Dim> value = ApplyToDims(fn, arguments, type);
     return value ? std::optional(builder_.Abbreviate(WrapTo(type, *value))) : std::nullopt;
   }
 
   std::optional<Dim> MapAt(const Shape& index) const {
     Dims arguments;
     for (int i = 0; i < Count(operands_); ++i) arguments.push_back(*At(i, index));
-    return Apply(arguments);
+    return Apply(MapOp(op_).fn(), arguments);
   }
 
   std::optional<Dim> ViewAt(const Shape& index) const {
     const std::optional<Shape> source =
-        AsConstants(ViewCoordinates(op_.dims, Dims(index.begin(), index.end())));
+        AsConstants(ViewCoordinates(ViewOp(op_).coordinates(), Dims(index.begin(), index.end())));
     return source ? At(0, *source) : std::nullopt;
   }
 
   std::optional<Dim> ConcatAt(Shape index) const {
+    const int axis = ConcatOp(op_).axis();
     for (int i = 0; i < Count(operands_); ++i) {
       if (std::optional<Dim> element = At(i, index)) return element;
-      index[op_.attrs.index] -= ShapeOf(op_.operands[i])[op_.attrs.index];
+      index[axis] -= ShapeOf(op_.operands[i])[axis];
     }
     return std::nullopt;
   }
 
   std::optional<Dim> GatherAt(Shape index) const {
     if (operands_.size() != 2) return std::nullopt;
-    const int axis = op_.attrs.index;
+    const GatherOp gather(op_);
+    const int axis = gather.axis();
     const auto first = index.begin() + axis;
-    const auto last = first + op_.operands[1]->rank();
+    const auto last = first + gather.indices().front()->rank();
     const Dim chosen = *At(1, Shape(first, last));
     if (!chosen.is_constant()) return std::nullopt;
-    const int64_t extent = ShapeOf(op_.operands[0])[axis];
+    const int64_t extent = ShapeOf(gather.data())[axis];
     index.insert(index.erase(first, last),
                  chosen.constant() + (chosen.constant() < 0 ? extent : 0));
     return At(0, index);
@@ -139,8 +141,9 @@ class Evaluator {
 
   std::optional<Dim> ReduceAt() const {
     if (StaticElementCount(op_.result()->type) != 1) return std::nullopt;
-    std::optional<Dim> total = IdentityOf(*op_.attrs.fn, op_.result()->dtype()).ToInt();
-    for (const Dim& element : operands_[0]) total = Apply({*total, element});
+    const ScalarFn fn = ReduceOp(op_).fn();
+    std::optional<Dim> total = IdentityOf(fn, op_.result()->dtype()).ToInt();
+    for (const Dim& element : operands_[0]) total = Apply(fn, {*total, element});
     return total;
   }
 
@@ -150,7 +153,7 @@ class Evaluator {
 };
 
 bool WorksOnDims(const Op& op) {
-  return IsTensorOp(op.kind) && op.kind != OpKind::kRoutine && CanHoldDims(op.result()->type) &&
+  return IsFusible(op.kind) && CanHoldDims(op.result()->type) &&
          StaticElementCount(op.result()->type) != 0 &&
          std::ranges::all_of(op.operands, [](const Value* x) { return CanHoldDims(x->type); });
 }
@@ -181,8 +184,8 @@ std::optional<Dims> ReadThrough(Builder& builder, const Value* value, int depth)
 }  // namespace
 
 std::optional<Bundle> EvaluateOnDims(Builder& builder, const Op& op) {
-  if (op.kind == OpKind::kRead) {
-    std::optional<Dims> elements = ReadThrough(builder, op.operands[0], kMaxReadDepth);
+  if (const auto read = op.As<ReadOp>()) {
+    std::optional<Dims> elements = ReadThrough(builder, read.source(), kMaxReadDepth);
     return elements ? std::optional(Bundle{.dims = *std::move(elements)}) : std::nullopt;
   }
   if (op.kind == OpKind::kFromDims && AsConstants(op.dims)) {

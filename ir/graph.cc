@@ -8,6 +8,20 @@ std::string Type::ToString() const {
   return is_object ? "object" : absl::StrCat(NameOf(dtype), limber::ToString(dims));
 }
 
+Dim Substituted(const Dim& dim, const Dims& symbols, const Dims& values) {
+  return dim.Substitute([&](const Atom& symbol) -> std::optional<Dim> {
+    for (int i = 0; i < Count(symbols); ++i) {
+      if (symbols[i].symbol().id == symbol.id) return values[i];
+    }
+    return std::nullopt;
+  });
+}
+
+Type Substituted(Type type, const Dims& symbols, const Dims& values) {
+  for (Dim& dim : type.dims) dim = Substituted(dim, symbols, values);
+  return type;
+}
+
 Dim ViewIndex(int axis) {
   return Dim::Symbol(-1 - axis, {0, kMaxExtent - 1}, absl::StrCat("i", axis));
 }
@@ -15,6 +29,12 @@ Dim ViewIndex(int axis) {
 Dims ViewIndices(int rank) {
   Dims indices;
   for (int axis = 0; axis < rank; ++axis) indices.push_back(ViewIndex(axis));
+  return indices;
+}
+
+Dims ViewIndicesWithin(const Dims& extents) {
+  Dims indices;
+  for (const Dim& extent : extents) indices.push_back(Dim::Counter(-1 - Count(indices), extent));
   return indices;
 }
 
@@ -36,6 +56,12 @@ Op* Module::NewOp(Op op) {
   Op* stored = &ops_.emplace_back(std::move(op));
   for (Value* result : stored->results.values) result->def = stored;
   return stored;
+}
+
+Op* Module::NewOp(Op op, Bundle results, int source) {
+  op.results = std::move(results);
+  op.source = source;
+  return NewOp(std::move(op));
 }
 
 Dim Module::NewSymbol(Range range, std::string label) {

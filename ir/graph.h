@@ -17,7 +17,7 @@
 #include "ir/core/dtype.h"
 #include "ir/core/scalar_fn.h"
 #include "ir/core/signature.h"
-#include "ir/op_table.h"
+#include "ir/op_kind.h"
 #include "support/arithmetic.h"
 #include "support/bytes.h"
 
@@ -46,6 +46,11 @@ struct Value {
 
   // The defining op if it is of this kind, else null.
   Op* DefinedBy(OpKind kind) const;
+  // The same as a handle from ops.h, which is null if the op is of another kind.
+  template <typename Handle>
+  Handle MadeBy() const {
+    return DefinedBy(Handle::kKind) ? Handle(*def) : Handle();
+  }
 
   Type type;
   Op* def = nullptr;  // Null for a block's parameter.
@@ -67,13 +72,19 @@ struct Bundle {
 struct Attrs {
   std::optional<ScalarFn> fn = {};
   int index = 0;
-  std::vector<int> axes = {};
+  std::vector<int> list = {};
   std::string text = {};
   Bytes data = {};
 };
 
+// The storage of any op. The classes of ops.h say what lies where.
 struct Op {
   Value* result() const { return results.values[0]; }
+  // A handle from ops.h, which is null if the op is of another kind.
+  template <typename Handle>
+  Handle As() const {
+    return kind == Handle::kKind ? Handle(*this) : Handle();
+  }
 
   OpKind kind = OpKind::kUndefined;
   Values operands = {};
@@ -100,10 +111,16 @@ inline constexpr int kBodyCounter = 0;     // In the body's params.
 inline constexpr int kBodyCondition = 0;   // In the body's yields.
 inline constexpr int kBodyFirstCarry = 1;  // In both.
 
+// `dim` with each of `symbols` replaced by its entry in `values`.
+Dim Substituted(const Dim& dim, const Dims& symbols, const Dims& values);
+Type Substituted(Type type, const Dims& symbols, const Dims& values);
+
 // The symbol by which a view's coordinates refer to an axis of its result. Its id is negative.
 Dim ViewIndex(int axis);
 Dims ViewIndices(int rank);
 
+// Indices that are known to lie within these extents.
+Dims ViewIndicesWithin(const Dims& extents);
 // The coordinates of `view`'s operand at `position` in its result.
 Dims ViewCoordinates(absl::Span<const Dim> coordinates, absl::Span<const Dim> position);
 
@@ -123,15 +140,21 @@ class Module {
   Value* NewValue(Type type);
   // Also makes the op the definition of its results.
   Op* NewOp(Op op);
+  Op* NewOp(Op op, Bundle results, int source);
   Block* NewBlock() { return &blocks_.emplace_back(); }
   Dim NewSymbol(Range range = {}, std::string label = "");
   Dim NewCounter(const Dim& limit) { return Dim::Counter(num_symbols_++, limit); }
   // A new symbol with the range and label of `symbol`.
   Dim NewSymbolLike(const Dim& symbol);
 
+  Block& entry() const { return *functions.front().body; }
+  // All that were ever made.
+  int num_ops() const { return Count(ops_); }
   int num_values() const { return Count(values_); }
 
   std::vector<Function> functions;
+  // The function that runs when the program is loaded, and yields the precomputed tensors.
+  std::optional<int> startup;
   Signature signature;
   // Where ops came from, as messages cite it: "Gather '/embed/Gather'". The first is unknown.
   std::vector<std::string> sources = {""};

@@ -7,7 +7,8 @@
 
 namespace limber::ir {
 
-// The module as text, for people. Values and symbols are numbered in the order they appear.
+// The module as text, which parser.h describes. Values and symbols are numbered in the order they
+// appear.
 std::string Print(const Module& module);
 
 }  // namespace limber::ir

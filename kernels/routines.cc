@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <complex>
 #include <numeric>
 
 #include "ir/core/limits.h"
+#include "kissfft/kissfft.hh"
 #include "support/arithmetic.h"
 #include "support/status.h"
 
@@ -45,6 +47,7 @@ class Operands {
     return static_cast<T*>(scratch_);
   }
 
+  void Refuse() { outcome_ = Outcome::kOutOfBounds; }
   bool failed() const { return outcome_ != Outcome::kDone; }
   Outcome outcome() const { return outcome_; }
 
@@ -229,6 +232,31 @@ void SuppressOverlaps(Operands& operands) {
   *count = total;
 }
 
+template <typename T>
+void Fourier(Operands& in) {
+  using Complex = std::complex<T>;
+  const int64_t rows = in.Parameter(0);
+  const int64_t samples = in.Parameter(1);
+  const int64_t parts = in.Parameter(2);
+  const int64_t length = in.Parameter(3);
+  const int64_t bins = in.Parameter(4);
+  const bool is_inverse = in.Parameter(5) != 0;
+  auto* out = in.Buffer<Complex>(0, {rows, bins});
+  const T* x = in.Buffer<T>(1, {rows, samples, parts});
+  // The plan has a third array of this length, which thus counts towards the limit on memory.
+  auto* signal = in.Scratch<Complex>({3, length});
+  if (in.failed() || rows == 0 || bins == 0) return;
+  if (bins > length || samples > length || parts < 1) return in.Refuse();
+  Complex* spectrum = signal + length;
+  const kissfft<T> plan(length, is_inverse);
+  std::fill_n(signal, length, 0);
+  for (int64_t row = 0; row < rows; ++row) {
+    for (int64_t i = 0; i < samples; ++i, x += parts) signal[i] = {x[0], parts > 1 ? x[1] : 0};
+    length == 1 ? void(*spectrum = *signal) : plan.transform(signal, spectrum);
+    out = std::copy_n(spectrum, bins, out);
+  }
+}
+
 using Implementation = void (*)(Operands&);
 
 template <typename T>
@@ -239,6 +267,9 @@ Implementation ImplementationFor(Routine routine) {
     case Routine::kSortRows: return SortRows<T>;
     case Routine::kDeterminant:
       if constexpr (std::is_floating_point_v<T>) return Determinant<T>;
+      return nullptr;
+    case Routine::kFourier:
+      if constexpr (std::is_floating_point_v<T>) return Fourier<T>;
       return nullptr;
     case Routine::kSuppressOverlaps: return std::is_same_v<T, float> ? SuppressOverlaps : nullptr;
   }

@@ -5,6 +5,7 @@
 #include "CLI/CLI.hpp"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "bindings/cli/inputs.h"
 #include "bindings/cli/progress.h"
@@ -31,6 +32,7 @@ struct Flags {
   std::string params;
   std::string weights = "f32";
   std::vector<std::string> states;
+  std::vector<std::string> disabled_passes;
   bool tf32 = false;
   bool dump_ir = false;
   bool list_ops = false;
@@ -108,6 +110,8 @@ absl::Status CompileWithProgress(const Flags& flags, const std::string& output,
   CompileHooks hooks = {.read_constants = [&](const std::vector<NamedSpec>& inputs) {
     return ReadConstants(flags, inputs, notes);
   }};
+  for (const std::string& name : flags.disabled_passes)
+    hooks.disabled_passes.insert(absl::StrReplaceAll(name, {{"-", "_"}}));
   std::optional<Progress> progress;
   if (flags.dump_ir) {
     hooks.after_pass = [](const std::string& pass, const ir::Module& ir) {
@@ -174,6 +178,10 @@ int main(int argc, char** argv) {
                  "Store matmul weights as f32 (default), or as f16 or int8, which are less exact")
       ->check(CLI::IsMember(limber::cli::WeightTypes()))
       ->option_text("TYPE");
+  app.add_option("--disable-pass", flags.disabled_passes,
+                 "Leave out a pass, as --dump-ir names it, to see what it does. May be repeated")
+      ->allow_extra_args(false)
+      ->option_text("NAME");
   app.add_flag("--dump-ir", flags.dump_ir, "Print the IR after each pass");
   app.add_flag("--list-ops", flags.list_ops, "List the supported ops");
   return limber::cli::RunTool(app, argc, argv, [&] { return limber::cli::Run(flags); });

@@ -51,7 +51,26 @@ class Tables {
   absl::flat_hash_map<std::string, Word> messages_;
 };
 
+// Precomputed constants follow the stored ones, whose number is known only at the end.
+int PlaceholderFor(ir::PrecomputedOp op) { return -1 - op.number(); }
+
+void AddStartup(const ir::Module& module, vm::Program& program) {
+  program.startup = {*module.startup, {}};
+  for (const Value* result : module.functions[*module.startup].body->yields.values)
+    program.startup->result_bytes.push_back(*ir::StaticElementCount(result->type) *
+                                            SizeOf(result->dtype()));
+  for (vm::Function& function : program.functions) {
+    for (vm::ConstantRegister& entry : function.constants) {
+      if (entry.constant < 0) entry.constant = Count(program.constants) - 1 - entry.constant;
+    }
+  }
+}
+
 struct Registers {
+  // Where there is one of the kind.
+  Word reference() const { return references.front(); }
+  Word integer() const { return integers.front(); }
+
   Words references;
   Words integers;
 };
@@ -91,7 +110,9 @@ class FunctionEmitter {
 
   Word Reference(const Value* value) {
     const auto [entry, is_new] = references_.try_emplace(value);
-    if (is_new) entry->second = as_.ConstantReference(tables_.Constant(value->def->attrs.data));
+    if (is_new)
+      entry->second =
+          as_.ConstantReference(tables_.Constant(value->MadeBy<ir::ConstantOp>().data()));
     return entry->second;
   }
 
@@ -121,10 +142,12 @@ class FunctionEmitter {
       const bool is_tail = targets == nullptr && i + 1 == Count(block.ops) &&
                            op.results.values == block.yields.values &&
                            op.results.dims == block.yields.dims;
-      if (is_tail && op.kind == OpKind::kIf) return EmitIf(op, nullptr);
-      if (is_tail && op.kind == OpKind::kCall)
+      if (is_tail && op.kind == OpKind::kIf) return EmitIf(ir::IfOp(op), nullptr);
+      if (const auto call = op.As<ir::CallOp>(); is_tail && call) {
         return as_.Emit(Opcode::kTailCall,
-                        {Index(op), Transfers(op.operands), as_.Integers(op.dims)});
+                        {Number(call.function()), Transfers(call.arguments().values),
+                         as_.Integers(call.arguments().dims)});
+      }
       EmitOp(op);
       Drop(ending_);
       Drop(lifetimes.stillborn[i]);
@@ -162,98 +185,121 @@ class FunctionEmitter {
     }
   }
 
-  static Word Index(const Op& op) { return op.attrs.index; }
+  static Word Number(int number) { return number; }
   static Word TypeOf(const Value* value) { return static_cast<Word>(value->dtype()); }
 
-  // Moves the first operand to `target`, for an instruction that changes it there.
-  void TakeFirstOperand(const Op& op, Word target) {
-    as_.Emit(Opcode::kMove, {target, Transfers({op.operands[0]},
-                                               {op.operands.begin() + 1, op.operands.end()})[0]});
+  // Moves a value to `target`, for an instruction that changes it there and reads some others.
+  void Take(Value* value, Word target, const ir::Values& also_read = {}) {
+    as_.Emit(Opcode::kMove, {target, Transfers({value}, also_read).front()});
   }
 
   void EmitOp(const Op& op) {
-    if (op.kind == OpKind::kLet) return as_.Define(op.results.dims[0], as_.Integer(op.dims[0]));
+    if (const auto let = op.As<ir::LetOp>())
+      return as_.Define(let.symbol(), as_.Integer(let.value()));
+    if (const auto precomputed = op.As<ir::PrecomputedOp>())
+      return Define(op.results, {{as_.ConstantReference(PlaceholderFor(precomputed))}, {}});
     const Registers results = NewRegisters(op.results);
-    const Word result = results.references.empty() ? 0 : results.references[0];
-    const auto operand = [&](int i) { return Reference(op.operands[i]); };
     switch (op.kind) {
-      case OpKind::kUndefined: break;
-      case OpKind::kKernel:
-      case OpKind::kUpdate: EmitKernel(op, results.references); break;
-      case OpKind::kAlias: EmitAlias(op, result); break;
-      case OpKind::kAppend:
-        TakeFirstOperand(op, result);
-        as_.Emit(Opcode::kAppend, {result, operand(1)});
-        break;
-      case OpKind::kRead:
-        for (int i = 0; i < Count(results.integers); ++i) {
-          as_.Emit(Opcode::kLoad,
-                   {results.integers[i], operand(0), TypeOf(op.operands[0]), as_.Integer(i)});
-        }
-        break;
-      case OpKind::kCheck: EmitCheck(op); break;
-      case OpKind::kCheckElements:
-        as_.Emit(Opcode::kCheck, {operand(0), as_.Integer(op.dims[0]), as_.Integer(op.dims[1]),
-                                  MessageOf(op), BlanksOf(op, 2)});
-        break;
-      case OpKind::kPack:
-        as_.Emit(Opcode::kPack, {result, Index(op), Transfers(op.operands), as_.Integers(op.dims)});
-        break;
-      case OpKind::kUnpack:
-        as_.Emit(Opcode::kUnpack, {results.references, results.integers, operand(0)});
-        break;
-      case OpKind::kTag: as_.Emit(Opcode::kTag, {results.integers[0], operand(0)}); break;
-      case OpKind::kListLength: as_.Emit(Opcode::kLength, {results.integers[0], operand(0)}); break;
-      case OpKind::kListGet:
-        as_.Emit(Opcode::kGet, {result, operand(0), as_.Integer(op.dims[0])});
-        break;
-      case OpKind::kListInsert:
-      case OpKind::kListReplace:
-        TakeFirstOperand(op, result);
-        as_.Emit(op.kind == OpKind::kListInsert ? Opcode::kInsert : Opcode::kReplace,
-                 {result, Transfers({op.operands[1]})[0], as_.Integer(op.dims[0])});
-        break;
-      case OpKind::kListErase:
-        TakeFirstOperand(op, result);
-        as_.Emit(Opcode::kErase, {result, as_.Integer(op.dims[0])});
-        break;
-      case OpKind::kCall:
-        as_.Emit(Opcode::kCall, {results.references, results.integers, Index(op),
-                                 Transfers(op.operands), as_.Integers(op.dims)});
-        break;
-      case OpKind::kIf: EmitIf(op, &results); break;
-      case OpKind::kLoop: EmitLoop(op, results); break;
-      case OpKind::kMemo: EmitMemo(op, results); break;
-      case OpKind::kPair: EmitPair(op, results); break;
-      default: LIMBER_UNREACHABLE();
+#define LIMBER_CASE(name) \
+  case OpKind::k##name: Emit(ir::name##Op(op), results); break;
+      LIMBER_IR_OPS(LIMBER_CASE)
+#undef LIMBER_CASE
     }
     Define(op.results, results);
   }
 
-  void EmitKernel(const Op& op, Words buffers) {
-    const int updated = op.kind == OpKind::kUpdate;
-    if (updated) {
-      TakeFirstOperand(op, buffers[0]);
-      as_.Emit(Opcode::kOwn, {buffers[0]});
-    }
-    for (int i = updated; i < Count(op.results.values); ++i) {
-      const Value* result = op.results.values[i];
-      as_.Emit(Opcode::kAllocate, {buffers[i], TypeOf(result), as_.Integers(result->dims())});
-    }
-    for (int i = updated; i < Count(op.operands); ++i) buffers.push_back(Reference(op.operands[i]));
-    as_.Emit(Opcode::kKernel, {Index(op), buffers, as_.Integers(op.dims)});
+  // Fusion has left none of the ops that lack a method below.
+  template <typename Handle>
+  void Emit(Handle /*op*/, const Registers& /*results*/) {
+    LIMBER_UNREACHABLE();
   }
 
-  void EmitAlias(const Op& op, Word result) {
+  void Emit(ir::UndefinedOp /*op*/, const Registers& /*results*/) {}
+
+  void Emit(ir::KernelOp op, const Registers& results) {
+    EmitKernel(op.site(), op->results.values, results.references, 0, op.inputs(), op.parameters());
+  }
+
+  void Emit(ir::UpdateOp op, const Registers& results) {
+    Take(op.target(), results.reference(), op.inputs());
+    as_.Emit(Opcode::kOwn, {results.reference()});
+    EmitKernel(op.site(), op->results.values, results.references, 1, op.inputs(), op.parameters());
+  }
+
+  // The outputs before `first_new` are already in their buffers.
+  void EmitKernel(int site, const ir::Values& outputs, Words buffers, int first_new,
+                  const ir::Values& inputs, const Dims& parameters) {
+    for (int i = first_new; i < Count(outputs); ++i)
+      as_.Emit(Opcode::kAllocate,
+               {buffers[i], TypeOf(outputs[i]), as_.Integers(outputs[i]->dims())});
+    for (const Value* input : inputs) buffers.push_back(Reference(input));
+    as_.Emit(Opcode::kKernel, {Number(site), buffers, as_.Integers(parameters)});
+  }
+
+  void Emit(ir::AliasOp op, const Registers& results) {
     const Dim count = Product(op.result()->dims());
-    if (op.dims[0] == 0 && count == Product(op.operands[0]->dims()))
-      return TakeFirstOperand(op, result);
-    as_.Emit(Opcode::kSlice, {result, Reference(op.operands[0]), TypeOf(op.result()),
-                              as_.Integer(op.dims[0]), as_.Integer(count)});
+    if (op.offset() == 0 && count == Product(op.source()->dims()))
+      return Take(op.source(), results.reference());
+    as_.Emit(Opcode::kSlice, {results.reference(), Reference(op.source()), TypeOf(op.result()),
+                              as_.Integer(op.offset()), as_.Integer(count)});
   }
 
-  Word MessageOf(const Op& check) {
-    std::string text = check.attrs.text;
+  void Emit(ir::AppendOp op, const Registers& results) {
+    Take(op.head(), results.reference(), {op.tail()});
+    as_.Emit(Opcode::kAppend, {results.reference(), Reference(op.tail())});
+  }
+
+  void Emit(ir::ReadOp op, const Registers& results) {
+    for (int i = 0; i < Count(results.integers); ++i)
+      as_.Emit(Opcode::kLoad,
+               {results.integers[i], Reference(op.source()), TypeOf(op.source()), as_.Integer(i)});
+  }
+
+  void Emit(ir::PackOp op, const Registers& results) {
+    as_.Emit(Opcode::kPack, {results.reference(), Number(op.tag()), Transfers(op.fields()),
+                             as_.Integers(op.integers())});
+  }
+
+  void Emit(ir::UnpackOp op, const Registers& results) {
+    as_.Emit(Opcode::kUnpack, {results.references, results.integers, Reference(op.record())});
+  }
+
+  void Emit(ir::TagOp op, const Registers& results) {
+    as_.Emit(Opcode::kTag, {results.integer(), Reference(op.record())});
+  }
+
+  void Emit(ir::ListLengthOp op, const Registers& results) {
+    as_.Emit(Opcode::kLength, {results.integer(), Reference(op.record())});
+  }
+
+  void Emit(ir::ListGetOp op, const Registers& results) {
+    as_.Emit(Opcode::kGet, {results.reference(), Reference(op.list()), as_.Integer(op.position())});
+  }
+
+  void Emit(ir::ListInsertOp op, const Registers& results) {
+    EmitPut(Opcode::kInsert, op, results.reference());
+  }
+  void Emit(ir::ListReplaceOp op, const Registers& results) {
+    EmitPut(Opcode::kReplace, op, results.reference());
+  }
+
+  void EmitPut(Opcode opcode, const auto& op, Word list) {
+    Take(op.list(), list, {op.element()});
+    as_.Emit(opcode, {list, Transfers({op.element()}).front(), as_.Integer(op.position())});
+  }
+
+  void Emit(ir::ListEraseOp op, const Registers& results) {
+    Take(op.list(), results.reference());
+    as_.Emit(Opcode::kErase, {results.reference(), as_.Integer(op.position())});
+  }
+
+  void Emit(ir::CallOp op, const Registers& results) {
+    as_.Emit(Opcode::kCall, {results.references, results.integers, Number(op.function()),
+                             Transfers(op.arguments().values), as_.Integers(op.arguments().dims)});
+  }
+
+  // A check's message goes on to name the iteration of each loop around it.
+  Word MessageOf(std::string text) {
     for (auto loop = loops_.rbegin(); loop != loops_.rend(); ++loop) {
       const std::string& source = module_.sources[(*loop)->source];
       absl::StrAppend(&text, "\n  in iteration ", std::string(1, Message::kNextArgument), " of ",
@@ -262,110 +308,117 @@ class FunctionEmitter {
     return tables_.Text(text);
   }
 
-  // What fills that message's blanks: the check's dims from `first` on, and the loops' counters.
-  Words BlanksOf(const Op& check, int first) {
-    Words blanks = as_.Integers(absl::MakeConstSpan(check.dims).subspan(first));
+  Words BlanksOf(absl::Span<const Dim> own) {
+    Words blanks = as_.Integers(own);
     for (auto loop = loops_.rbegin(); loop != loops_.rend(); ++loop)
-      blanks.push_back(as_.Integer((*loop)->regions[0]->params.dims[ir::kBodyCounter]));
+      blanks.push_back(as_.Integer(loop->counter()));
     return blanks;
   }
 
-  void EmitCheck(const Op& op) {
+  void Emit(ir::CheckOp op, const Registers& /*results*/) {
     const Word passed = as_.NewLabel();
-    as_.JumpWhen(op.dims[0], true, passed);
+    as_.JumpWhen(op.condition(), true, passed);
     as_.Open(ScopeKind::kFailure);
-    as_.Emit(Opcode::kFail, {MessageOf(op), BlanksOf(op, 1)});
+    as_.Emit(Opcode::kFail, {MessageOf(op.message()), BlanksOf(op.blanks())});
     as_.Close();
     as_.Place(passed);
   }
 
-  void EmitIf(const Op& op, const Registers* results) {
+  void Emit(ir::CheckElementsOp op, const Registers& /*results*/) {
+    as_.Emit(Opcode::kCheck,
+             {Reference(op.elements()), as_.Integer(op.low()), as_.Integer(op.end()),
+              MessageOf(op.message()), BlanksOf(op.blanks())});
+  }
+
+  void Emit(ir::IfOp op, const Registers& results) { EmitIf(op, &results); }
+
+  void EmitIf(ir::IfOp op, const Registers* results) {
     const ir::Values inherited = std::exchange(ending_, {});
+    const auto emit_side = [&](const Block& side) {
+      as_.Open(ScopeKind::kBranch);
+      EmitBlock(side, inherited, results);
+      as_.Close();
+    };
     const Word otherwise = as_.NewLabel();
     const Word after = as_.NewLabel();
-    as_.JumpWhen(op.dims[0], false, otherwise);
-    for (const Block* region : op.regions) {
-      as_.Open(ScopeKind::kBranch);
-      EmitBlock(*region, inherited, results);
-      as_.Close();
-      if (region == op.regions[1]) break;
-      if (results != nullptr) as_.Emit(Opcode::kJump, {after});
-      as_.Place(otherwise);
-    }
+    as_.JumpWhen(op.condition(), false, otherwise);
+    emit_side(op.then_block());
+    if (results != nullptr) as_.Emit(Opcode::kJump, {after});
+    as_.Place(otherwise);
+    emit_side(op.else_block());
     as_.Place(after);
     ending_.clear();
   }
 
   // The carries live in the results' registers throughout.
-  void EmitLoop(const Op& op, const Registers& carries) {
-    const Block& body = *op.regions[0];
+  void Emit(ir::LoopOp loop, const Registers& carries) {
+    const ir::Bundle first = loop.first();
     ir::Values captured;
-    ir::ForEachUsedValue({.regions = op.regions}, [&](Value* value) {
-      if (std::ranges::count(op.operands, value) != 0) captured.push_back(value);
+    ir::ForEachUsedValue({.regions = loop->regions}, [&](Value* value) {
+      if (std::ranges::count(first.values, value) != 0) captured.push_back(value);
     });
-    Assign(carries, {op.operands, Dims(op.dims.begin() + ir::kLoopFirstCarry, op.dims.end())},
-           captured);
+    Assign(carries, first, captured);
     const ir::Values ending_after = ending_;
 
-    const Word trip_count = as_.Integer(op.dims[ir::kLoopTripCount]);
+    const Word trip_count = as_.Integer(loop.trip_count());
     const Word counter = as_.NewInteger();
     const Word top = as_.NewLabel();
     const Word after = as_.NewLabel();
     as_.Emit(Opcode::kSet, {counter, as_.Integer(0)});
-    const Word entered =
-        as_.Integer(And(Less(0, op.dims[ir::kLoopTripCount]), op.dims[ir::kLoopCondition]));
-
+    const Word entered = as_.Integer(loop.is_entered());
     // Dims hoisted from the body land before this scope, so the test for entry is part of it.
     as_.Open(ScopeKind::kLoop);
     as_.Emit(Opcode::kJumpUnless, {entered, after});
     as_.Place(top);
-    Registers registers = carries;
-    registers.integers.insert(registers.integers.begin(), counter);
-    Define(body.params, registers);
-    const bool always_continues = body.yields.dims[ir::kBodyCondition] == 1;
-    const Word condition = registers.integers[ir::kBodyCondition] =
-        always_continues ? as_.Integer(1) : as_.NewInteger();
-    loops_.push_back(&op);
-    EmitBlock(body, {}, &registers);
+    as_.Define(loop.counter(), counter);
+    Define(loop.current(), carries);
+
+    const Word continues = loop.continues() == 1 ? as_.Integer(1) : as_.NewInteger();
+    Registers yielded = carries;
+    yielded.integers.insert(yielded.integers.begin(), continues);
+    loops_.push_back(loop);
+    EmitBlock(loop.body(), {}, &yielded);
     loops_.pop_back();
-    as_.Emit(Opcode::kLoop, {counter, trip_count, condition, top});
+    as_.Emit(Opcode::kLoop, {counter, trip_count, continues, top});
     as_.Close();
     as_.Place(after);
     ending_ = ending_after;
   }
 
-  void EmitMemo(const Op& op, const Registers& results) {
+  void Emit(ir::MemoOp memo, const Registers& results) {
     const ir::Values ending_after = std::exchange(ending_, {});
-    const ir::Bundle keys = {op.operands, op.dims};
+    const ir::Bundle keys = memo.keys();
     const Registers last = NewRegisters(keys);
     const Word has_run = as_.NewInteger();
     const Word same = as_.NewInteger();
     const Word miss = as_.NewLabel();
     const Word after = as_.NewLabel();
-    const Words integers = as_.Integers(op.dims);
+    const Words integers = as_.Integers(keys.dims);
     as_.Emit(Opcode::kJumpUnless, {has_run, miss});
     const auto compare = [&](Opcode opcode, Word a, Word b) {
       as_.Emit(opcode, {same, a, b});
       as_.Emit(Opcode::kJumpUnless, {same, miss});
     };
-    for (int i = 0; i < Count(op.operands); ++i)
-      compare(Opcode::kSame, last.references[i], Reference(op.operands[i]));
+    for (int i = 0; i < Count(keys.values); ++i)
+      compare(Opcode::kSame, last.references[i], Reference(keys.values[i]));
     for (int i = 0; i < Count(integers); ++i)
       compare(Opcode::kEqual, last.integers[i], integers[i]);
     as_.Emit(Opcode::kJump, {after});
+
     as_.Place(miss);
     as_.Open(ScopeKind::kBranch);
     Assign(last, keys);
     as_.Emit(Opcode::kSet, {has_run, as_.Integer(1)});
-    EmitBlock(*op.regions[0], {}, &results);
+    EmitBlock(memo.body(), {}, &results);
     as_.Close();
     as_.Place(after);
     ending_ = ending_after;
   }
 
   // Nothing may come between the fork and its two calls.
-  void EmitPair(const Op& op, Registers results) {
-    const ir::Bundle captures[] = {ir::CapturesOf(*op.regions[0]), ir::CapturesOf(*op.regions[1])};
+  void Emit(ir::PairOp pair, Registers results) {
+    const Block* sides[] = {&pair.first(), &pair.second()};
+    const ir::Bundle captures[] = {ir::CapturesOf(pair.first()), ir::CapturesOf(pair.second())};
     const Words integers[] = {as_.Integers(captures[0].dims), as_.Integers(captures[1].dims)};
     const auto take_front = [](Words& words, size_t count) {
       const auto end = words.begin() + static_cast<ptrdiff_t>(count);
@@ -375,7 +428,7 @@ class FunctionEmitter {
     };
     as_.Emit(Opcode::kFork, {});
     for (const int side : {0, 1}) {
-      const Block& region = *op.regions[side];
+      const Block& region = *sides[side];
       vm::Function function =
           FunctionEmitter(module_, tables_, functions_)
               .Run(absl::StrCat("side", functions_.size()), region, captures[side]);
@@ -396,7 +449,7 @@ class FunctionEmitter {
   absl::flat_hash_map<const Value*, Word> references_;
   // The values whose last use is the op at hand, and that it has not taken yet.
   ir::Values ending_;
-  std::vector<const Op*> loops_;
+  std::vector<ir::LoopOp> loops_;
 };
 
 }  // namespace
@@ -412,6 +465,7 @@ void EmitBytecode(const ir::Module& module, vm::Program& program) {
         FunctionEmitter(module, tables, program.functions).Run(source.name, *source.body);
     program.functions[f] = std::move(function);
   }
+  if (module.startup) AddStartup(module, program);
 }
 
 }  // namespace limber::emit

@@ -2,6 +2,7 @@
 
 #include "absl/container/flat_hash_set.h"
 #include "ir/analysis.h"
+#include "ir/ops.h"
 
 namespace limber::emit {
 
@@ -12,8 +13,8 @@ Lifetimes::Lifetimes(const ir::Block& block, const ir::Values& inherited)
   // Walking backwards, a value's first appearance is its last use.
   absl::flat_hash_set<const ir::Value*> unseen(incoming.begin(), incoming.end());
   for (const ir::Op* op : block.ops) {
-    // A memo keeps its results for the next time.
-    if (op->kind != ir::OpKind::kMemo && op->kind != ir::OpKind::kUndefined)
+    // A memo keeps its results for the next time, and what is precomputed is a constant.
+    if (!op->As<ir::MemoOp>() && !op->As<ir::UndefinedOp>() && !op->As<ir::PrecomputedOp>())
       unseen.insert(op->results.values.begin(), op->results.values.end());
   }
   const auto collect = [&](ir::Value* value, ir::Values& into) {

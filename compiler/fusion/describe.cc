@@ -1,8 +1,8 @@
 #include "compiler/fusion/describe.h"
 
 #include <algorithm>
-#include <cmath>
 
+#include "compiler/fusion/weights.h"
 #include "ir/analysis.h"
 #include "ir/core/dim_math.h"
 #include "support/status.h"
@@ -19,36 +19,6 @@ ir::Values OutputsOf(const Group& group) {
   ir::Values outputs = group.side_outputs;
   outputs.insert(outputs.begin(), group.root->result());
   return outputs;
-}
-
-// Whether the value comes straight from a ReLU or from padding with zeros.
-bool OftenHoldsZeros(const Value* value) {
-  while (value->DefinedBy(OpKind::kView) || value->DefinedBy(OpKind::kReshape))
-    value = value->def->operands[0];
-  const Op* map = value->DefinedBy(OpKind::kMap);
-  const auto is_zero = [](const Value* operand) { return ir::IsSplatOf(operand, 0); };
-  return (value->DefinedBy(OpKind::kPad) || (map && map->attrs.fn == ScalarFn::kMax)) &&
-         std::ranges::any_of(value->def->operands, is_zero);
-}
-
-bool IsFinite(const Value* constant) {
-  const Bytes& data = constant->def->attrs.data;
-  const bool is_half = constant->dtype() == DType::kF16;
-  bool is_finite = true;
-  for (size_t at = 0; at < data.size(); at += is_half ? 2 : 4) {
-    is_finite &= is_half ? (~LoadUnaligned<uint16_t>(data.data() + at) & 0x7c00) != 0
-                         : std::isfinite(LoadUnaligned<float>(data.data() + at));
-  }
-  return is_finite;
-}
-
-bool HasSmallPairs(const Value* panels) {
-  const Bytes& data = panels->def->attrs.data;
-  const auto* weights = reinterpret_cast<const int8_t*>(data.data());
-  bool are_small = true;
-  for (size_t at = 0; at + 1 < data.size(); at += 2)
-    are_small &= std::abs(weights[at] + weights[at + 1]) <= kernels::kMaxSmallPair;
-  return are_small;
 }
 
 class Describer {
@@ -79,16 +49,16 @@ class Describer {
   }
 
   void StoreRoot(const Op& root, const Position& point) {
-    if (root.kind == OpKind::kScatter) {
-      const Position target = ReadIndices(root, point);
-      return Store(0, root.result(), target, ValueAt(root.operands[1], point), root.attrs.fn);
+    if (const auto scatter = root.As<ir::ScatterOp>()) {
+      const Position target = ReadIndices(IndexedSourceOf(scatter, point, space_));
+      return Store(0, root.result(), target, ValueAt(scatter.updates(), point), scatter.combine());
     }
-    if (root.kind != OpKind::kConcat) return Store(0, root.result(), point, Compute(root, point));
+    const auto concat = root.As<ir::ConcatOp>();
+    if (!concat) return Store(0, root.result(), point, Compute(root, point));
     Position target = point;
-    Dim& along = target.coordinates[root.attrs.index];
-    for (int piece = 0; piece < group_.piece; ++piece)
-      along = along + root.operands[piece]->dims()[root.attrs.index];
-    Store(0, root.result(), target, ValueAt(root.operands[group_.piece], point));
+    target.coordinates[concat.axis()] =
+        point.coordinates[concat.axis()] + concat.start(group_.piece);
+    Store(0, root.result(), target, ValueAt(concat.pieces()[group_.piece], point));
   }
 
   int ValueAt(Value* value, const Position& at) {
@@ -98,7 +68,7 @@ class Describer {
     if (inlined_(value) || std::ranges::count(group_.side_outputs, value) > 0) {
       node = Compute(*value->def, at);
     } else if (const std::optional<Scalar> splat =
-                   value->DefinedBy(OpKind::kConstant) ? ir::AsSplat(value) : std::nullopt) {
+                   value->MadeBy<ir::ConstantOp>() ? ir::AsSplat(value) : std::nullopt) {
       node = builder_.Literal(*splat);
     } else {
       node = builder_.Add(
@@ -112,40 +82,44 @@ class Describer {
   int Compute(const Op& op, const Position& at) {
     switch (op.kind) {
       case OpKind::kIota: return builder_.Index(at.coordinates[0]);
-      case OpKind::kFromDims: return FromDimsAt(op, at);
-      case OpKind::kView: return ValueAt(op.operands[0], ViewSource(op, at));
-      case OpKind::kGather: return ValueAt(op.operands[0], ReadIndices(op, at));
-      case OpKind::kMap: return MapAt(op, at);
-      case OpKind::kPad: return PadAt(op, at);
-      case OpKind::kReduce: return ReduceAt(op, at);
-      case OpKind::kMatMul: return ProductAt(op, at);
+      case OpKind::kFromDims: return FromDimsAt(ir::FromDimsOp(op), at);
+      case OpKind::kView: return ValueAt(ir::ViewOp(op).source(), ViewSource(ir::ViewOp(op), at));
+      case OpKind::kGather: return GatherAt(ir::GatherOp(op), at);
+      case OpKind::kMap: return MapAt(ir::MapOp(op), at);
+      case OpKind::kPad: return PadAt(ir::PadOp(op), at);
+      case OpKind::kReduce: return ReduceAt(ir::ReduceOp(op), at);
+      case OpKind::kMatMul: return ProductAt(ir::MatMulOp(op), at);
       default: LIMBER_UNREACHABLE();
     }
   }
 
-  int FromDimsAt(const Op& op, const Position& at) {
+  int GatherAt(ir::GatherOp op, const Position& at) {
+    return ValueAt(op.data(), ReadIndices(IndexedSourceOf(op, at, space_)));
+  }
+
+  int FromDimsAt(ir::FromDimsOp op, const Position& at) {
     const Dim flat = Dot(at.coordinates, DenseStrides(op.result()->dims()));
-    Dim element = op.dims.back();
-    for (int i = Count(op.dims) - 2; i >= 0; --i)
-      element = Select(Equal(flat, i), op.dims[i], element);
+    Dim element = op.elements().back();
+    for (int i = Count(op.elements()) - 2; i >= 0; --i)
+      element = Select(Equal(flat, i), op.elements()[i], element);
     return builder_.Apply(ScalarFn::kCast, {builder_.Index(element)}, op.result()->dtype());
   }
 
-  int MapAt(const Op& op, const Position& at) {
+  int MapAt(ir::MapOp op, const Position& at) {
     std::vector<int> operands;
-    for (Value* operand : op.operands) operands.push_back(ValueAt(operand, at));
-    builder_.set_source(op.source);
-    return builder_.Apply(*op.attrs.fn, std::move(operands), op.result()->dtype());
+    for (Value* operand : op.arguments()) operands.push_back(ValueAt(operand, at));
+    builder_.set_source(op->source);
+    return builder_.Apply(op.fn(), std::move(operands), op.result()->dtype());
   }
 
-  int PadAt(const Op& op, const Position& at) {
+  int PadAt(ir::PadOp op, const Position& at) {
     const Position source = PadSource(op, at);
-    int node = ValueAt(op.operands[0], source);
-    const int fill = ValueAt(op.operands[1], {});
+    int node = ValueAt(op.source(), source);
+    const int fill = ValueAt(op.fill(), {});
     for (int axis = 0; axis < op.result()->rank(); ++axis) {
       if (!source.is_guarded(axis)) continue;
       const Dim& coordinate = source.coordinates[axis];
-      const Dim& extent = op.operands[0]->dims()[axis];
+      const Dim& extent = op.source()->dims()[axis];
       if (InRange(coordinate, 0, extent) == 1) continue;
       // Without a sign, one comparison serves for both ends.
       const auto without_sign = [&](const Dim& dim) {
@@ -158,26 +132,25 @@ class Describer {
     return node;
   }
 
-  int ReduceAt(const Op& op, const Position& at) {
+  int ReduceAt(ir::ReduceOp op, const Position& at) {
     const Position source = ReduceSource(op, at, space_);
     std::vector<int> variables;
-    for (const int axis : op.attrs.axes) {
+    for (const int axis : op.axes()) {
       if (source.coordinates[axis] != 0)
         variables.push_back(builder_.AddVariable(source.coordinates[axis]));
     }
-    const int item = ValueAt(op.operands[0], source);
+    const int item = ValueAt(op.source(), source);
     if (variables.empty()) return item;
-    builder_.set_source(op.source);
+    builder_.set_source(op->source);
     return builder_.Add({.kind = NodeKind::kReduce,
                          .type = op.result()->dtype(),
-                         .fn = *op.attrs.fn,
+                         .fn = op.fn(),
                          .operands = {item},
                          .variables = std::move(variables)});
   }
 
   // Reads the indices of a gather or a scatter, and gives the position in its data.
-  Position ReadIndices(const Op& op, const Position& at) {
-    const IndexedSource source = IndexedSourceOf(op, at, space_);
+  Position ReadIndices(const IndexedSource& source) {
     for (int i = 0; i < Count(source.index_tensors); ++i) {
       const int index = ValueAt(source.index_tensors[i], source.in_indices);
       const int is_negative = builder_.Apply(ScalarFn::kLess, {index, builder_.Index(0)});
@@ -208,10 +181,10 @@ class Describer {
     return matrix;
   }
 
-  int ProductAt(const Op& op, const Position& at) {
+  int ProductAt(ir::MatMulOp op, const Position& at) {
     const absl::Span<const Dim> rows =
         absl::MakeConstSpan(at.coordinates).first(at.coordinates.size() - 1);
-    const Dim& depth = op.operands[0]->dims().back();
+    const Dim& depth = op.depth();
     const Strided lhs = LhsOf(op);
     const Strided rhs = RhsOf(op);
     const int batch_rank = Count(rhs.strides) - 2;
@@ -224,7 +197,8 @@ class Describer {
                                 .lhs = MatrixAt(lhs.base, lhs.offset + Dot(rows, lhs.strides))};
     if (HasPackedWeights(op)) {
       const DType type = rhs.base->dtype();
-      const char* first = rhs.base->def->attrs.data.data() + rhs_offset.constant() * SizeOf(type);
+      const char* first =
+          rhs.base->MadeBy<ir::ConstantOp>().data().data() + rhs_offset.constant() * SizeOf(type);
       const int64_t columns = loops_.back().symbol().limit->constant();
       const PackedWeights packed = pack_(type, {first, depth.constant(), columns,
                                                 depth_stride.constant(), column_stride.constant()});
@@ -233,10 +207,8 @@ class Describer {
       if (packed.layout == kernels::Layout::kStrided) {
         product.depth_stride = {1};
         product.column_stride = product.depth;
-      } else if (IsFloat(type)) {
-        product.skips_zeros = OftenHoldsZeros(op.operands[0]) && IsFinite(packed.constant);
       } else {
-        product.has_small_pairs = HasSmallPairs(packed.constant);
+        NoteShortcuts(op.lhs(), packed.constant->MadeBy<ir::ConstantOp>(), product);
       }
     } else {
       product.rhs = MatrixAt(rhs.base, rhs_offset);
@@ -245,7 +217,7 @@ class Describer {
     }
     std::vector<kernels::Product>& products = builder_.kernel().products;
     products.push_back(std::move(product));
-    builder_.set_source(op.source);
+    builder_.set_source(op->source);
     return builder_.Add(
         {.kind = NodeKind::kProduct, .type = op.result()->dtype(), .value = Count(products) - 1});
   }
@@ -266,15 +238,15 @@ KernelCall Describe(const Group& group, absl::FunctionRef<bool(const Value*)> in
   return Describer(group, inlined, pack).Run();
 }
 
-KernelCall DescribeRoutine(const Op& op) {
-  KernelCall call = KernelBuilder(op.results.values).Finish();
-  for (Value* operand : op.operands) {
+KernelCall DescribeRoutine(ir::RoutineOp op) {
+  KernelCall call = KernelBuilder(op->results.values).Finish();
+  for (Value* operand : op.inputs()) {
     call.buffers.push_back(operand);
     call.kernel.buffers.push_back(operand->dtype());
   }
-  call.parameters = op.dims;
-  call.kernel.num_parameters = Count(op.dims);
-  call.kernel.routine = static_cast<Routine>(op.attrs.index);
+  call.parameters = op.parameters();
+  call.kernel.num_parameters = Count(op.parameters());
+  call.kernel.routine = op.routine();
   return call;
 }
 

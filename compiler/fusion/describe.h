@@ -21,7 +21,7 @@ using WeightPacker = absl::FunctionRef<PackedWeights(DType, const kernels::Strid
 KernelCall Describe(const Group& group, absl::FunctionRef<bool(const ir::Value*)> inlined,
                     WeightPacker pack);
 
-KernelCall DescribeRoutine(const ir::Op& op);
+KernelCall DescribeRoutine(ir::RoutineOp op);
 
 }  // namespace limber::fusion
 

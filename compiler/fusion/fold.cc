@@ -18,16 +18,16 @@ class Folding {
  public:
   // The elements of a constant, or of a view of one, in a row.
   std::optional<Bytes> DenseData(Value* value) {
-    if (value->DefinedBy(OpKind::kConstant)) return value->def->attrs.data;
+    if (const auto constant = value->MadeBy<ir::ConstantOp>()) return constant.data();
     const std::optional<std::vector<Bytes>> folded = Folding().Run(*value->def);
     return folded ? std::optional(folded->front()) : std::nullopt;
   }
 
   std::optional<std::vector<Bytes>> Run(const Op& op) {
-    if (op.kind == OpKind::kReshape) {
-      const bool fits =
-          ir::StaticElementCount(op.operands[0]->type) == ir::StaticElementCount(op.result()->type);
-      const std::optional<Bytes> data = fits ? DenseData(op.operands[0]) : std::nullopt;
+    if (const auto reshape = op.As<ir::ReshapeOp>()) {
+      const bool fits = ir::StaticElementCount(reshape.source()->type) ==
+                        ir::StaticElementCount(op.result()->type);
+      const std::optional<Bytes> data = fits ? DenseData(reshape.source()) : std::nullopt;
       return data ? std::optional(std::vector{*data}) : std::nullopt;
     }
     for (const Value* result : op.results.values) {
@@ -35,8 +35,8 @@ class Folding {
           Bytes::Allocate(*ir::StaticElementCount(result->type) * SizeOf(result->dtype()),
                           &outputs_.emplace_back()));
     }
-    if (op.kind == OpKind::kScatter) {
-      const std::optional<Bytes> data = DenseData(op.operands[0]);
+    if (const auto scatter = op.As<ir::ScatterOp>()) {
+      const std::optional<Bytes> data = DenseData(scatter.data());
       if (!data) return std::nullopt;
       CopyBytes(outputs_[0], data->data(), data->size());
     }
@@ -48,7 +48,7 @@ class Folding {
     };
     for (int piece = 0; piece < (op.kind == OpKind::kConcat ? Count(op.operands) : 1); ++piece) {
       if (!Execute(op.kind == OpKind::kRoutine
-                       ? DescribeRoutine(op)
+                       ? DescribeRoutine(ir::RoutineOp(op))
                        : Describe({.root = &op, .piece = piece}, is_view, pack)))
         return std::nullopt;
     }
@@ -57,9 +57,10 @@ class Folding {
 
  private:
   Value* Pack(DType type, const kernels::StridedMatrix& matrix) {
-    Op& constant = packed_ops_.emplace_back(
-        Op{.kind = OpKind::kConstant, .attrs = {.data = kernels::PackPanels(type, matrix)}});
-    return &packed_values_.emplace_back(Value{.type = {type}, .def = &constant});
+    Op& constant =
+        packed_ops_.emplace_back(ir::ConstantOp::Make(kernels::PackPanels(type, matrix)));
+    ir::AddResults(constant, {{&packed_values_.emplace_back(Value{.type = {type}})}});
+    return constant.result();
   }
 
   bool Execute(const KernelCall& call) {

@@ -11,8 +11,9 @@ namespace limber::fusion {
 struct Group {
   // The shape that the kernel walks: the root's result, a scatter's updates, or a concat's piece.
   const Dims& Domain() const {
-    if (root->kind == ir::OpKind::kConcat) return root->operands[piece]->dims();
-    return root->kind == ir::OpKind::kScatter ? root->operands[1]->dims() : root->result()->dims();
+    if (const auto concat = root->As<ir::ConcatOp>()) return concat.pieces()[piece]->dims();
+    if (const auto scatter = root->As<ir::ScatterOp>()) return scatter.updates()->dims();
+    return root->result()->dims();
   }
 
   // The axes of the domain that get a loop, outermost first. The last is the columns.

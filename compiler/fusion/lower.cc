@@ -29,10 +29,16 @@ std::string LabelOf(const ir::Type& type) {
   return absl::StrCat(NameOf(type.dtype), Message::Of(type.dims).ToString());
 }
 
+Op Defining(ir::Bundle results, Op op, int source) {
+  op.results = std::move(results);
+  op.source = source;
+  return op;
+}
+
 class Lowering {
  public:
-  Lowering(ir::Module& module, bool fuse, vm::Program& program)
-      : module_(module), plan_(PlanFusion(module, fuse)), program_(program) {}
+  Lowering(ir::Module& module, const TargetInfo& target, bool fuse, vm::Program& program)
+      : module_(module), target_(target), plan_(PlanFusion(module, fuse)), program_(program) {}
 
   void Run() {
     // The new ops take over the old results, but only once no description needs the old graph.
@@ -58,34 +64,28 @@ class Lowering {
       case Kind::kConstant: {
         // A view that cannot be folded is out of range, after a check that always fails.
         const std::optional<std::vector<Bytes>> data = FoldConstant(op);
-        return lowered.push_back({.kind = OpKind::kConstant,
-                                  .attrs = {.data = data ? data->front() : Bytes()},
-                                  .results = op.results});
+        return lowered.push_back(
+            Defining(op.results, ir::ConstantOp::Make(data ? data->front() : Bytes()), 0));
       }
       case Kind::kAlias: {
         const Strided run =
-            op.kind == OpKind::kReshape ? Dense(op.operands[0]) : *ContiguousOf(op.result());
-        return lowered.push_back({.kind = OpKind::kAlias,
-                                  .operands = {run.base},
-                                  .dims = {run.offset},
-                                  .results = op.results,
-                                  .source = op.source});
+            op.As<ir::ReshapeOp>() ? Dense(ir::ReshapeOp(op).source()) : *ContiguousOf(op.result());
+        return lowered.push_back(
+            Defining(op.results, ir::AliasOp::Make(run.base, run.offset), op.source));
       }
-      case Kind::kAppend: return LowerAppend(op, lowered);
-      case Kind::kRoutine: return lowered.push_back(CallOf(DescribeRoutine(op), op));
+      case Kind::kAppend: return LowerAppend(ir::ConcatOp(op), lowered);
+      case Kind::kRoutine: return lowered.push_back(CallOf(DescribeRoutine(ir::RoutineOp(op)), op));
       case Kind::kKernels: return LowerGroups(op, outcome->second.groups, lowered);
     }
   }
 
-  void LowerAppend(const Op& concat, std::vector<Op>& lowered) {
-    Value* head = concat.operands[0];
-    for (int i = 1; i < Count(concat.operands); ++i) {
-      Value* grown = i + 1 == Count(concat.operands) ? concat.result()
-                                                     : module_.NewValue(concat.result()->type);
-      lowered.push_back({.kind = OpKind::kAppend,
-                         .operands = {head, concat.operands[i]},
-                         .results = {{grown}},
-                         .source = concat.source});
+  void LowerAppend(ir::ConcatOp concat, std::vector<Op>& lowered) {
+    const ir::Values& pieces = concat.pieces();
+    Value* head = pieces.front();
+    for (int i = 1; i < Count(pieces); ++i) {
+      Value* grown =
+          i + 1 == Count(pieces) ? concat.result() : module_.NewValue(concat.result()->type);
+      lowered.push_back(Defining({{grown}}, ir::AppendOp::Make(head, pieces[i]), concat->source));
       head = grown;
     }
   }
@@ -96,14 +96,12 @@ class Lowering {
     const auto pack = [&](DType type, const kernels::StridedMatrix& matrix) {
       return Pack(type, matrix);
     };
-    Value* so_far = root.kind == OpKind::kScatter ? root.operands[0] : nullptr;
+    Value* so_far = root.As<ir::ScatterOp>() ? ir::ScatterOp(root).data() : nullptr;
     for (const Group* group : groups) {
       Op call = CallOf(Describe(*group, inlined, pack), root);
-      if (so_far != nullptr) {
-        call.kind = OpKind::kUpdate;
-        call.operands.insert(call.operands.begin(), so_far);
-      }
-      if (group != groups.back()) call.results.values[0] = module_.NewValue(root.result()->type);
+      if (so_far != nullptr) call = ir::UpdateOp::Make(so_far, std::move(call));
+      if (group != groups.back())
+        call.results.values.front() = module_.NewValue(root.result()->type);
       so_far = call.result();
       lowered.push_back(std::move(call));
     }
@@ -117,29 +115,28 @@ class Lowering {
     if (is_new) program_.kernels.push_back(std::move(call.kernel));
     program_.sites.push_back(
         {entry->second, source, std::move(call.node_sources), LabelOf(call.buffers[0]->type)});
-    return {.kind = OpKind::kKernel,
-            .operands = {first_input, call.buffers.end()},
-            .dims = std::move(call.parameters),
-            .attrs = {.index = Count(program_.sites) - 1},
-            .results = {{call.buffers.begin(), first_input}},
-            .source = source};
+    return Defining({{call.buffers.begin(), first_input}},
+                    ir::KernelOp::Make(Count(program_.sites) - 1, {first_input, call.buffers.end()},
+                                       std::move(call.parameters)),
+                    source);
   }
 
   // cuBLAS needs plain matrices, and a warp reads along the depth. Narrow weights stay in panels.
   PackedWeights Pack(DType type, const kernels::StridedMatrix& matrix) {
-    const bool is_plain = program_.target == vm::Target::kCuda && type == DType::kF32;
+    const bool is_plain = !target_.packs_float32 && !WeightFormatOf(type).is_narrow();
     Value*& packed = packed_[{type, matrix.data, matrix.depth, matrix.columns, matrix.depth_stride,
                               matrix.column_stride}];
     if (packed == nullptr) {
       const Bytes data =
           is_plain ? kernels::PackColumns(matrix) : kernels::PackPanels(type, matrix);
       packed = module_.NewValue({type, {static_cast<int64_t>(data.size()) / SizeOf(type)}});
-      module_.NewOp({.kind = OpKind::kConstant, .attrs = {.data = data}, .results = {{packed}}});
+      module_.NewOp(ir::ConstantOp::Make(data), {{packed}}, 0);
     }
     return {packed, is_plain ? kernels::Layout::kStrided : kernels::Layout::kPanels};
   }
 
   ir::Module& module_;
+  const TargetInfo& target_;
   const Plan plan_;
   vm::Program& program_;
   std::deque<std::pair<ir::Block*, std::vector<Op>>> lowered_;
@@ -150,8 +147,8 @@ class Lowering {
 
 }  // namespace
 
-void LowerToKernels(ir::Module& module, bool fuse, vm::Program& program) {
-  Lowering(module, fuse, program).Run();
+void LowerToKernels(ir::Module& module, const TargetInfo& target, bool fuse, vm::Program& program) {
+  Lowering(module, target, fuse, program).Run();
 }
 
 }  // namespace limber::fusion

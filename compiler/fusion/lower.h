@@ -3,14 +3,15 @@
 
 #include <vector>
 
+#include "compiler/target_info.h"
 #include "ir/graph.h"
 #include "vm/program.h"
 
 namespace limber::fusion {
 
 // Replaces every tensor op with kernel calls, aliases and appends, and packs the weights for the
-// target of `program`. Adds the kernels and their call sites, which the new ops refer to, to it.
-void LowerToKernels(ir::Module& module, bool fuse, vm::Program& program);
+// target. Adds the kernels and their call sites, which the new ops refer to, to `program`.
+void LowerToKernels(ir::Module& module, const TargetInfo& target, bool fuse, vm::Program& program);
 
 }  // namespace limber::fusion
 

@@ -128,7 +128,7 @@ bool ComputesNothingTwice(const std::vector<Demand>& demands, const Value* value
 
 // The loop order under which the demand can be met by a product, if there is one: the product's
 // columns must be the kernel's, and rows that share a right-hand side must be adjacent.
-std::optional<std::vector<int>> LoopOrderForProduct(const Op& matmul, const Demand& demand) {
+std::optional<std::vector<int>> LoopOrderForProduct(ir::MatMulOp matmul, const Demand& demand) {
   const Draft& draft = *demand.draft;
   const std::vector<int>& current = draft.group->loop_order;
   const Dims& at = demand.at.coordinates;
@@ -149,14 +149,14 @@ std::optional<std::vector<int>> LoopOrderForProduct(const Op& matmul, const Dema
   if (!std::ranges::is_permutation(order, current) ||
       std::any_of(at.begin(), at.end() - 1, uses_column))
     return std::nullopt;
-  if (matmul.operands[1]->rank() == 2) return current;
+  if (!matmul.is_batched()) return current;
   return order == current || draft.products == 0 ? std::optional(order) : std::nullopt;
 }
 
 // `x`, if the op is `x @ weights` or elementwise work on that, and else null.
 const Value* ProjectedInput(const Op& root) {
   const auto is_computed = [](const Value* operand) {
-    return operand->DefinedBy(OpKind::kMap) || operand->DefinedBy(OpKind::kMatMul);
+    return operand->MadeBy<ir::MapOp>() || operand->MadeBy<ir::MatMulOp>();
   };
   const Op* op = &root;
   for (int step = 0; op->kind == OpKind::kMap && step < kMaxOpsAfterProjection; ++step) {
@@ -164,28 +164,32 @@ const Value* ProjectedInput(const Op& root) {
     if (operand == op->operands.end()) return nullptr;
     op = (*operand)->def;
   }
-  return op->kind == OpKind::kMatMul && HasPackedWeights(*op) ? op->operands[0] : nullptr;
+  const auto matmul = op->As<ir::MatMulOp>();
+  return matmul && HasPackedWeights(matmul) ? matmul.lhs() : nullptr;
 }
 
 // Whether a concat adds to the end of something that a loop, a recursion or a session keeps
 // extending.
-bool IsAppend(const Op& concat, const ir::Module& module) {
-  Value* head = concat.operands[0];
+bool IsAppend(ir::ConcatOp concat, const ir::Module& module) {
+  Value* head = concat.pieces().front();
   const Dims& dims = head->dims();
-  const int axis = concat.attrs.index;
+  const int axis = concat.axis();
   if (Product(absl::MakeConstSpan(dims).first(axis)) != 1 || !ContiguousOf(head)) return false;
-  if (const Op* inner = head->DefinedBy(OpKind::kConcat)) return inner->attrs.index == axis;
-  const Op* source = ir::BaseOf(head)->def;
-  if (source != nullptr && source->kind == OpKind::kReshape &&
-      source->operands[0]->DefinedBy(OpKind::kUnpack))
-    source = source->operands[0]->def;
-  const auto is_source = [&](const StateSpec& state) {
-    return source->kind == OpKind::kUnpack &&
-           source->operands[0] == module.functions[0].body->params.values[state.input];
+  if (const auto inner = head->MadeBy<ir::ConcatOp>()) return inner.axis() == axis;
+  const Value* base = ir::BaseOf(head);
+  const auto reshape = base->MadeBy<ir::ReshapeOp>();
+  const auto unpack = (reshape ? reshape.source() : base)->MadeBy<ir::UnpackOp>();
+  const auto is_unpacked = [&](const StateSpec& state) {
+    return unpack && unpack.record() == module.entry().params.values[state.input];
   };
   return !dims[axis].is_constant() &&
-         (source == nullptr || std::ranges::any_of(module.signature.states, is_source) ||
-          !source->regions.empty() || source->kind == OpKind::kCall);
+         (base->def == nullptr || std::ranges::any_of(module.signature.states, is_unpacked) ||
+          !base->def->regions.empty() || base->MadeBy<ir::CallOp>());
+}
+
+bool IsCheapMap(const Op& op) {
+  const auto map = op.As<ir::MapOp>();
+  return map && !InfoOf(map.fn()).is_costly;
 }
 
 class Planner {
@@ -207,9 +211,10 @@ class Planner {
     for (const ir::Block* region : op.regions) {
       for (Value* yielded : region->yields.values) ++use_counts_[yielded];
     }
-    const bool is_formula = op.kind == OpKind::kIota || op.kind == OpKind::kView ||
-                            (op.kind == OpKind::kFromDims && op.dims.size() <= 4) ||
-                            (op.kind == OpKind::kMap && !InfoOf(*op.attrs.fn).is_costly);
+    const bool is_formula =
+        op.kind == OpKind::kIota || op.kind == OpKind::kView ||
+        (op.kind == OpKind::kFromDims && ir::FromDimsOp(op).elements().size() <= 4) ||
+        IsCheapMap(op);
     if (!is_formula) return;
     int cost = op.kind != OpKind::kView;
     for (const Value* operand : op.operands) {
@@ -240,7 +245,7 @@ class Planner {
     for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
       for (const ir::Block* region : (*op)->regions) PlanBlock(*region);
       ++countdown_;
-      if (ir::IsTensorOp((*op)->kind) && (*op)->kind != OpKind::kRoutine) {
+      if (ir::IsFusible((*op)->kind)) {
         PlanTensorOp(**op, block);
         continue;
       }
@@ -257,7 +262,7 @@ class Planner {
     if (!in_memory && uses.demands.empty()) return;
 
     const bool is_free = fuse_ && (op.kind == OpKind::kView || formula_costs_.contains(value)) &&
-                         !(in_memory && ir::IsIrregularView(op));
+                         !(in_memory && ir::IsIrregularView(value));
     if (is_free || (!in_memory && fuse_ && ShouldInline(op, block, uses.demands))) {
       plan_.inlined.insert(value);
       for (const Demand& demand : uses.demands) Inline(op, *demand.draft, demand.at);
@@ -276,7 +281,7 @@ class Planner {
   bool Fits(const Op& op, const ir::Block& block, const Demand& demand) {
     const Draft& draft = *demand.draft;
     if (draft.block != &block || draft.ops >= kMaxOpsInKernel ||
-        draft.space.count() + (op.operands.empty() ? 0 : op.operands[0]->rank()) >
+        draft.space.count() + (op.operands.empty() ? 0 : op.operands.front()->rank()) >
             kMaxVariablesInKernel) {
       return false;
     }
@@ -292,7 +297,7 @@ class Planner {
       case OpKind::kReduce: return draft.products == 0 && demand.at.guarded == 0;
       case OpKind::kMatMul:
         return draft.products + kMaxRepeats <= kernels::kMaxProducts &&
-               LoopOrderForProduct(op, demand);
+               LoopOrderForProduct(ir::MatMulOp(op), demand);
       default: return false;
     }
   }
@@ -300,10 +305,10 @@ class Planner {
   // A cheap op on one tensor that is in memory anyway costs less to repeat than to store.
   bool IsWorthRepeating(const Op& op, const std::vector<Demand>& demands) {
     // Padding along the vectors would put a mask on every load.
-    const bool pads_whole_rows = op.kind == OpKind::kPad && !op.dims.empty() &&
-                                 op.result()->dims().back() == op.operands[0]->dims().back();
+    const auto pad = op.As<ir::PadOp>();
     const bool is_cheap =
-        op.kind == OpKind::kMap ? !InfoOf(*op.attrs.fn).is_costly : pads_whole_rows;
+        IsCheapMap(op) || (pad && !pad.offsets().empty() &&
+                           op.result()->dims().back() == pad.source()->dims().back());
     const auto in_first_kernel = [&](const Demand& demand) {
       return demand.draft == demands[0].draft;
     };
@@ -327,7 +332,9 @@ class Planner {
                              [&](const Demand& demand) { return Fits(op, block, demand); }))
       return false;
     if (op.kind == OpKind::kMap && std::ranges::any_of(demands, IsTransposed)) return false;
-    if (op.kind == OpKind::kMatMul && !HasPackedWeights(op) && demands.size() > 1) return false;
+    if (const auto matmul = op.As<ir::MatMulOp>();
+        matmul && !HasPackedWeights(matmul) && demands.size() > 1)
+      return false;
     return ComputesNothingTwice(demands, op.result()) || IsWorthRepeating(op, demands);
   }
 
@@ -380,21 +387,23 @@ class Planner {
   // Gives the op's result memory of its own, or a share of its operand's.
   void Materialize(const Op& op, const ir::Block& block) {
     Value* value = op.result();
+    const auto concat = op.As<ir::ConcatOp>();
     const bool is_view = fuse_ && op.kind == OpKind::kView;
     if (is_view && ir::IsConstant(value) &&
         ir::StaticElementCount(value->type) <= kMaxMaterializedConstant) {
       plan_.outcomes[&op] = {Kind::kConstant};
     } else if (op.kind == OpKind::kReshape || (is_view && ContiguousOf(value))) {
       plan_.outcomes[&op] = {Kind::kAlias};
-      NeedInMemory(op.kind == OpKind::kView ? ContiguousOf(value)->base : op.operands[0],
-                   countdown_);
-    } else if (op.kind == OpKind::kConcat && fuse_ && IsAppend(op, module_)) {
+      NeedInMemory(
+          op.kind == OpKind::kView ? ContiguousOf(value)->base : ir::ReshapeOp(op).source(),
+          countdown_);
+    } else if (concat && fuse_ && IsAppend(concat, module_)) {
       plan_.outcomes[&op] = {Kind::kAppend};
-      for (const Value* piece : op.operands) NeedInMemory(piece, countdown_);
-    } else if (op.kind == OpKind::kConcat) {
-      for (int piece = Count(op.operands) - 1; piece >= 0; --piece) {
+      for (const Value* piece : concat.pieces()) NeedInMemory(piece, countdown_);
+    } else if (concat) {
+      for (int piece = Count(concat.pieces()) - 1; piece >= 0; --piece) {
         Draft& draft = NewDraft(op, block, piece);
-        Want(op.operands[piece], draft, draft.point);
+        Want(concat.pieces()[piece], draft, draft.point);
       }
     } else {
       Draft& draft = NewDraft(op, block);
@@ -406,47 +415,48 @@ class Planner {
   // Passes a demand for the op's result on to its operands.
   void Inline(const Op& op, Draft& draft, const Position& at) {
     draft.ops += op.kind != OpKind::kView;
-    switch (op.kind) {
-      case OpKind::kView:
-        // The builder left these two apart, so that windows find each element only once.
-        if (op.operands[0]->def && ir::IsIrregularView(*op.operands[0]->def))
-          return NeedInMemory(op.operands[0], draft.countdown);
-        return Want(op.operands[0], draft, ViewSource(op, at));
-      case OpKind::kPad:
-        Want(op.operands[1], draft, {});
-        return Want(op.operands[0], draft, PadSource(op, at));
-      case OpKind::kReduce: return InlineReduce(op, draft, at);
-      case OpKind::kGather:
-      case OpKind::kScatter: return InlineIndexed(op, draft, at);
-      case OpKind::kMatMul:
-        draft.group->loop_order = *LoopOrderForProduct(op, {&draft, at});
-        ++draft.products;
-        NeedInMemory(LhsOf(op).base, draft.countdown);
-        return NeedInMemory(RhsOf(op).base, draft.countdown);
-      default:
-        for (const Value* operand : op.operands) Want(operand, draft, at);
+    if (const auto view = op.As<ir::ViewOp>()) {
+      // The builder left these two apart, so that windows find each element only once.
+      if (ir::IsIrregularView(view.source())) return NeedInMemory(view.source(), draft.countdown);
+      Want(view.source(), draft, ViewSource(view, at));
+    } else if (const auto pad = op.As<ir::PadOp>()) {
+      Want(pad.fill(), draft, {});
+      Want(pad.source(), draft, PadSource(pad, at));
+    } else if (const auto reduce = op.As<ir::ReduceOp>()) {
+      InlineReduce(reduce, draft, at);
+    } else if (const auto gather = op.As<ir::GatherOp>()) {
+      Want(gather.data(), draft, WantIndices(IndexedSourceOf(gather, at, draft.space), draft));
+    } else if (const auto scatter = op.As<ir::ScatterOp>()) {
+      WantIndices(IndexedSourceOf(scatter, at, draft.space), draft);
+      NeedInMemory(scatter.data(), draft.countdown);
+      uses_[scatter.data()].overwritten_at = draft.countdown;
+      Want(scatter.updates(), draft, at);
+    } else if (const auto matmul = op.As<ir::MatMulOp>()) {
+      draft.group->loop_order = *LoopOrderForProduct(matmul, {&draft, at});
+      ++draft.products;
+      NeedInMemory(LhsOf(matmul).base, draft.countdown);
+      NeedInMemory(RhsOf(matmul).base, draft.countdown);
+    } else {
+      for (const Value* operand : op.operands) Want(operand, draft, at);
     }
   }
 
-  void InlineReduce(const Op& op, Draft& draft, const Position& at) {
+  void InlineReduce(ir::ReduceOp reduce, Draft& draft, const Position& at) {
     const int first_new = draft.space.count();
-    const Position source = ReduceSource(op, at, draft.space);
+    const Position source = ReduceSource(reduce, at, draft.space);
     Dims loops = EnclosingLoops(draft, LocalsOf(at.coordinates));
     for (const Dim& local : LocalsOf(source.coordinates)) {
       if (IndexSpace::NumberOf(local.symbol()) >= first_new) loops.push_back(local);
     }
     for (int v = first_new; v < draft.space.count(); ++v) draft.enclosing[v] = loops;
     draft.reduces = true;
-    Want(op.operands[0], draft, source);
+    Want(reduce.source(), draft, source);
   }
 
-  void InlineIndexed(const Op& op, Draft& draft, const Position& at) {
-    const IndexedSource source = IndexedSourceOf(op, at, draft.space);
+  // Gives the position in the data that they choose.
+  Position WantIndices(const IndexedSource& source, Draft& draft) {
     for (const Value* indices : source.index_tensors) Want(indices, draft, source.in_indices);
-    if (op.kind == OpKind::kGather) return Want(op.operands[0], draft, source.in_data);
-    NeedInMemory(op.operands[0], draft.countdown);
-    uses_[op.operands[0]].overwritten_at = draft.countdown;
-    Want(op.operands[1], draft, at);
+    return source.in_data;
   }
 
   const ir::Module& module_;

@@ -8,8 +8,6 @@
 namespace limber::fusion {
 namespace {
 
-using ir::OpKind;
-
 void Append(Position& position, const Dim& coordinate, bool guarded) {
   position.guarded |= uint64_t{guarded} << position.coordinates.size();
   position.coordinates.push_back(coordinate);
@@ -22,11 +20,11 @@ void AppendRange(Position& position, const Position& from, int begin, int end) {
 
 // The index at `at` as a formula, if the tensor is an iota or one known integer.
 std::optional<Dim> IndexAsFormula(const ir::Value* indices, Position at) {
-  while (const ir::Op* view = indices->DefinedBy(OpKind::kView)) {
-    at = ViewSource(*view, at);
-    indices = view->operands[0];
+  while (const auto view = indices->MadeBy<ir::ViewOp>()) {
+    at = ViewSource(view, at);
+    indices = view.source();
   }
-  if (indices->DefinedBy(OpKind::kIota)) return at.coordinates[0];
+  if (indices->MadeBy<ir::IotaOp>()) return at.coordinates[0];
   const std::optional<Dims> known = ir::AsDims(indices);
   return known && known->size() == 1 ? std::optional(known->front()) : std::nullopt;
 }
@@ -53,34 +51,34 @@ bool IsAffine(const Dim& dim) {
   });
 }
 
-Position ViewSource(const ir::Op& view, const Position& at) {
-  const Dims coordinates = ir::ViewCoordinates(view.dims, at.coordinates);
+Position ViewSource(ir::ViewOp view, const Position& at) {
+  const Dims coordinates = ir::ViewCoordinates(view.coordinates(), at.coordinates);
   Position source;
   for (int axis = 0; axis < Count(coordinates); ++axis) {
     const auto is_guarded_index = [&](const Atom& symbol) {
       return symbol.id < 0 && at.is_guarded(-1 - symbol.id);
     };
-    Append(source, coordinates[axis], view.dims[axis].AnySymbol(is_guarded_index));
+    Append(source, coordinates[axis], view.coordinates()[axis].AnySymbol(is_guarded_index));
   }
   return source;
 }
 
-Position PadSource(const ir::Op& pad, const Position& at) {
+Position PadSource(ir::PadOp pad, const Position& at) {
   Position source;
-  for (int axis = 0; axis < Count(pad.dims); ++axis) {
+  for (int axis = 0; axis < Count(pad.offsets()); ++axis) {
     const bool is_padded =
-        pad.dims[axis] != 0 || pad.operands[0]->dims()[axis] != pad.result()->dims()[axis];
-    Append(source, at.coordinates[axis] - pad.dims[axis], is_padded || at.is_guarded(axis));
+        pad.offsets()[axis] != 0 || pad.source()->dims()[axis] != pad.result()->dims()[axis];
+    Append(source, at.coordinates[axis] - pad.offsets()[axis], is_padded || at.is_guarded(axis));
   }
   return source;
 }
 
-Position ReduceSource(const ir::Op& reduce, const Position& at, IndexSpace& space) {
-  const Dims& dims = reduce.operands[0]->dims();
+Position ReduceSource(ir::ReduceOp reduce, const Position& at, IndexSpace& space) {
+  const Dims& dims = reduce.source()->dims();
   Position source;
   int kept = 0;
   for (int axis = 0; axis < Count(dims); ++axis) {
-    if (std::ranges::binary_search(reduce.attrs.axes, axis)) {
+    if (std::ranges::binary_search(reduce.axes(), axis)) {
       Append(source, dims[axis] == 1 ? 0 : space.NewVariable(dims[axis]), false);
     } else {
       AppendRange(source, at, kept, kept + 1);
@@ -90,15 +88,15 @@ Position ReduceSource(const ir::Op& reduce, const Position& at, IndexSpace& spac
   return source;
 }
 
-IndexedSource IndexedSourceOf(const ir::Op& op, const Position& at, IndexSpace& space) {
-  const auto indices = absl::MakeConstSpan(op.operands).subspan(op.kind == OpKind::kGather ? 1 : 2);
-  const int first = op.attrs.index;
+IndexedSource IndexedSourceOf(const ir::Value* data, int axis, const ir::Values& indices,
+                              const Position& at, IndexSpace& space) {
+  const int first = axis;
   const int after = first + indices[0]->rank();
   IndexedSource source;
   AppendRange(source.in_indices, at, first, after);
   AppendRange(source.in_data, at, 0, first);
   for (int i = 0; i < Count(indices); ++i) {
-    const Dim& extent = op.operands[0]->dims()[first + i];
+    const Dim& extent = data->dims()[first + i];
     if (const std::optional<Dim> index = IndexAsFormula(indices[i], source.in_indices)) {
       const bool is_safe = source.in_indices.guarded == 0 && InRange(*index, 0, extent) == 1;
       Append(source.in_data, Select(Less(*index, 0), *index + extent, *index), !is_safe);
@@ -121,10 +119,10 @@ std::optional<Strided> StridedOf(ir::Value* value) {
   for (const Dim& extent : value->dims()) at.coordinates.push_back(space.NewVariable(extent));
   const Dims variables = at.coordinates;
   // An irregular view under other views is written to memory for them.
-  for (const ir::Value* top = value; const ir::Op* view = value->DefinedBy(OpKind::kView);) {
-    if (value != top && ir::IsIrregularView(*view)) break;
-    at = ViewSource(*view, at);
-    value = view->operands[0];
+  for (const ir::Value* top = value; const auto view = value->MadeBy<ir::ViewOp>();) {
+    if (value != top && ir::IsIrregularView(value)) break;
+    at = ViewSource(view, at);
+    value = view.source();
   }
   if (!std::ranges::all_of(at.coordinates, IsAffine)) return std::nullopt;
   Strided strided = {value, 0, {}};
@@ -147,22 +145,19 @@ std::optional<Strided> ContiguousOf(ir::Value* value) {
   return strided;
 }
 
-Strided LhsOf(const ir::Op& matmul) {
-  ir::Value* lhs = matmul.operands[0];
+Strided LhsOf(ir::MatMulOp matmul) {
+  ir::Value* lhs = matmul.lhs();
   const std::optional<Strided> strided = StridedOf(lhs);
   return strided && (strided->strides.back() == 1 || lhs->dims().back() == 1) ? *strided
                                                                               : Dense(lhs);
 }
 
-Strided RhsOf(const ir::Op& matmul) {
-  return StridedOf(matmul.operands[1]).value_or(Dense(matmul.operands[1]));
-}
+Strided RhsOf(ir::MatMulOp matmul) { return StridedOf(matmul.rhs()).value_or(Dense(matmul.rhs())); }
 
-bool HasPackedWeights(const ir::Op& matmul) {
-  ir::Value* rhs = matmul.operands[1];
-  if (rhs->rank() != 2 || !ir::IsConstant(rhs) || !StridedOf(rhs)) return false;
-  return rhs->dtype() != DType::kF32 ||
-         ir::StaticElementCount(rhs->type) <= ir::StaticElementCount(ir::BaseOf(rhs)->type);
+bool IsWeightMatrix(ir::Value* value) {
+  if (value->rank() != 2 || !ir::IsConstant(value) || !StridedOf(value)) return false;
+  return value->dtype() != DType::kF32 ||
+         ir::StaticElementCount(value->type) <= ir::StaticElementCount(ir::BaseOf(value)->type);
 }
 
 }  // namespace limber::fusion

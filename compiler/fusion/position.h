@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/graph.h"
+#include "ir/ops.h"
 
 namespace limber::fusion {
 
@@ -46,10 +46,10 @@ Dims LocalsOf(absl::Span<const Dim> dims);
 bool IsAffine(const Dim& dim);
 
 // The position at which each of these ops reads its first operand.
-Position ViewSource(const ir::Op& view, const Position& at);
-Position PadSource(const ir::Op& pad, const Position& at);
+Position ViewSource(ir::ViewOp view, const Position& at);
+Position PadSource(ir::PadOp pad, const Position& at);
 // Makes a variable for each reduced axis.
-Position ReduceSource(const ir::Op& reduce, const Position& at, IndexSpace& space);
+Position ReduceSource(ir::ReduceOp reduce, const Position& at, IndexSpace& space);
 
 // A gather's result and a scatter's updates are laid out alike, and `at` is a position in either.
 struct IndexedSource {
@@ -60,7 +60,13 @@ struct IndexedSource {
   Dims index_symbols;
   Dims index_extents;
 };
-IndexedSource IndexedSourceOf(const ir::Op& op, const Position& at, IndexSpace& space);
+IndexedSource IndexedSourceOf(const ir::Value* data, int axis, const ir::Values& indices,
+                              const Position& at, IndexSpace& space);
+IndexedSource IndexedSourceOf(const auto& gather_or_scatter, const Position& at,
+                              IndexSpace& space) {
+  return IndexedSourceOf(gather_or_scatter.data(), gather_or_scatter.axis(),
+                         gather_or_scatter.indices(), at, space);
+}
 
 // A tensor as strides into the dense tensor under its views, or into an irregular view among them.
 struct Strided {
@@ -76,10 +82,11 @@ Strided Dense(ir::Value* value);
 std::optional<Strided> ContiguousOf(ir::Value* value);
 
 // How a matmul reads its operands: in place if it can, else from a dense copy.
-Strided LhsOf(const ir::Op& matmul);
-Strided RhsOf(const ir::Op& matmul);
-// Whether its right-hand side is a matrix of weights, to be packed at compile time.
-bool HasPackedWeights(const ir::Op& matmul);
+Strided LhsOf(ir::MatMulOp matmul);
+Strided RhsOf(ir::MatMulOp matmul);
+// Whether the value is a matrix of weights, which as a right-hand side is packed at compile time.
+bool IsWeightMatrix(ir::Value* value);
+inline bool HasPackedWeights(ir::MatMulOp matmul) { return IsWeightMatrix(matmul.rhs()); }
 
 }  // namespace limber::fusion
 

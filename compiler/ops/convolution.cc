@@ -1,7 +1,7 @@
 // A dense convolution is a sum of matmuls on packed weights. With the channels last, the part of a
 // window that lies along the last spatial axis is one contiguous run, so the matmuls read the input
-// in place, and fusion makes them and the activation one kernel. The result is a transposed view,
-// which the next convolution cancels.
+// in place, and fusion makes them and the activation one kernel. The op itself has its channels
+// last, under a transposing view that the next convolution cancels.
 
 #include "compiler/ops/convolution.h"
 
@@ -13,8 +13,8 @@ namespace limber::ops {
 namespace {
 
 constexpr int64_t kMaxMatMuls = 16;
-// Below this depth, a matmul does not repay its own pass over the results.
-constexpr int64_t kMinDepth = 16;
+// With fewer channels, a depthwise filter does better to run its vectors along the positions.
+constexpr int64_t kMinVectorChannels = 16;
 
 void CheckChannels(Tensor x, Tensor weights, int64_t groups) {
   Composer& c = x.composer();
@@ -41,7 +41,7 @@ Tensor WeightMatrix(Tensor weights) {
 }
 
 // Gives [batch, positions..., filters].
-Tensor ConvolveDense(Tensor x, Tensor weights, const Window& window) {
+Tensor ConvolveDense(Tensor x, Tensor weights, const Window& window, int64_t least_depth) {
   Composer& c = x.composer();
   const int last = x.rank() - 1;
   const Tensor matrix = WeightMatrix(weights);
@@ -50,7 +50,7 @@ Tensor ConvolveDense(Tensor x, Tensor weights, const Window& window) {
   if (window.back().dilation == 1) depth = depth * std::exchange(taps.back(), 1);
   const std::optional<std::vector<int64_t>> tap_shape = AsConstants(taps);
   const int64_t count = tap_shape ? CheckedProduct(*tap_shape).value_or(0) : 0;
-  if (count < 1 || count > kMaxMatMuls || (count > 1 && Less(depth, kMinDepth) == 1))
+  if (count < 1 || count > kMaxMatMuls || (count > 1 && Less(depth, least_depth) == 1))
     return MatMul(Patches(x, window, 0), matrix);
 
   Dims before(x.rank());
@@ -101,6 +101,35 @@ Tensor ConvolveDirectly(Tensor x, Tensor weights, const Window& window, int64_t 
   return DropAxes(Sum(inputs * factors, summed), summed);
 }
 
+// One filter for each channel. Gives [batch, positions..., channels].
+Tensor ConvolveDepthwise(Tensor x, Tensor weights, const Window& window) {
+  const int last = x.rank() - 1;
+  Dims before(x.rank());
+  Dims after(x.rank());
+  Dims dims = {x.dim(0)};
+  for (int a = 0; a < Count(window); ++a) {
+    before[1 + a] = window[a].before;
+    after[1 + a] = window[a].after;
+    dims.push_back(CountPositions(x.composer(), window[a], x.dim(2 + a)));
+  }
+  // [batch, positions..., channels, kernel...]
+  const Dims taps = weights.dims(2, last + 1);
+  dims = Concatenated({dims, {x.dim(1)}, taps});
+  const Tensor inputs = View(Pad(MoveAxis(x, 1, last), before, after, 0), dims, [&](Dims i) {
+    for (int a = 0; a < Count(window); ++a)
+      i[1 + a] = i[1 + a] * window[a].stride + i[last + 1 + a] * window[a].dilation;
+    i.resize(last + 1);
+    return i;
+  });
+  const Tensor factors = View(WeightMatrix(weights), dims, [&](const Dims& i) -> Dims {
+    Dim tap;
+    for (int a = 0; a < Count(taps); ++a) tap = tap * taps[a] + i[last + 1 + a];
+    return {tap, i[last]};
+  });
+  const Axes summed = AxisRange(last + 1, Count(dims));
+  return DropAxes(Sum(inputs * factors, summed), summed);
+}
+
 // Puts `step - 1` zeros after each element along an axis.
 Tensor Dilate(Tensor x, int axis, int64_t step) {
   if (step == 1) return x;
@@ -115,18 +144,53 @@ Tensor Dilate(Tensor x, int axis, int64_t step) {
 
 Tensor Convolve(Tensor x, Tensor weights, const Window& window, int64_t groups) {
   CheckChannels(x, weights, groups);
-  x = Narrow(x, 1, 0, weights.dim(1) * groups);
+  Composer& c = x.composer();
+  if (x.dtype() != weights.dtype() || !Accepts(ScalarFn::kMul, x.dtype()))
+    c.Fail(Message::Of("cannot convolve ", NameOf(x.dtype()), " with ", NameOf(weights.dtype())));
+  std::vector<ir::ConvolutionOp::Axis> axes;
+  Dims dims = {x.dim(0)};
+  for (int a = 0; a < Count(window); ++a) {
+    const WindowAxis& axis = window[a];
+    c.Require(Equal(axis.kernel, weights.dim(2 + a)),
+              Message::Of("has a kernel of size ", axis.kernel, ", but weights of size ",
+                          weights.dim(2 + a)));
+    AsExtent(c, x.dim(2 + a) + axis.before + axis.after);
+    axes.push_back({axis.stride, axis.dilation, axis.before, axis.after});
+    dims.push_back(CountPositions(c, axis, x.dim(2 + a)));
+  }
+  dims.push_back(weights.dim(0));
+  const int last = x.rank() - 1;
+  const Tensor image = MoveAxis(Narrow(x, 1, 0, weights.dim(1) * groups), 1, last);
+  const ir::Type type = {x.dtype(), dims};
+  return MoveAxis({c, c.failed() ? c.Undefined(type)
+                                 : c.CreateOne(ir::ConvolutionOp::Make(
+                                                   image.value(), weights.value(), groups, axes),
+                                               type)},
+                  last, 1);
+}
+
+Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth) {
+  const Tensor weights(c, convolution.weights());
+  const int last = weights.rank() - 1;
+  const Tensor x = MoveAxis({c, convolution.image()}, last, 1);
+  const int64_t groups = convolution.groups();
+  Window window;
+  for (const auto& [stride, dilation, before, after] : convolution.axes())
+    window.push_back({weights.dim(2 + Count(window)), stride, dilation, before, after});
+
+  if (weights.dim(0) == groups && weights.dim(1) == 1 && groups >= kMinVectorChannels)
+    return ConvolveDepthwise(x, weights, window);
   const bool has_wide_groups =
-      groups == 1 || (groups <= kMaxMatMuls && Less(weights.dim(1), kMinDepth) == 0);
+      groups == 1 || (groups <= kMaxMatMuls && Less(weights.dim(1), least_depth) == 0);
   if (x.dtype() != DType::kF32 || !has_wide_groups)
-    return ConvolveDirectly(x, weights, window, groups);
+    return MoveAxis(ConvolveDirectly(x, weights, window, groups), 1, last);
   const Dim filters = FloorDiv(weights.dim(0), groups);
   Tensors parts;
   for (int64_t g = 0; g < groups; ++g) {
     parts.push_back(ConvolveDense(Narrow(x, 1, g * weights.dim(1), weights.dim(1)),
-                                  Narrow(weights, 0, g * filters, filters), window));
+                                  Narrow(weights, 0, g * filters, filters), window, least_depth));
   }
-  return MoveAxis(Concat(parts, x.rank() - 1), x.rank() - 1, 1);
+  return Concat(parts, last);
 }
 
 Tensor ConvolveIntegers(Tensor x, Tensor x_zero, Tensor weights, Tensor weight_zero,

@@ -10,7 +10,10 @@ namespace limber::ops {
 // `weights` are [filters, channels / groups, kernel...].
 Tensor Convolve(Tensor x, Tensor weights, const Window& window, int64_t groups);
 
-// The same for 8-bit inputs less their zero points, exactly, in int32. `weight_zero` may be a
+// As sums of matmuls that are at least this deep, or else as a plain sum of products.
+Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth);
+
+// Convolve for 8-bit inputs less their zero points, exactly, in int32. `weight_zero` may be a
 // vector over the filters, and either may be left out.
 Tensor ConvolveIntegers(Tensor x, Tensor x_zero, Tensor weights, Tensor weight_zero,
                         const Window& window, int64_t groups);

@@ -22,11 +22,22 @@ std::pair<Tensor, Tensor> Twiddles(Composer& c, DType type, const Dim& rows, con
 }  // namespace
 
 Tensor FourierTransform(Tensor x, const Dim& length, const Dim& bins, bool inverse) {
+  Composer& c = x.composer();
+  x = Narrow(x, x.rank() - 2, 0, Min(x.dim(-2), length));
+  const Dims dims = Concatenated({x.dims(0, x.rank() - 2), {bins, 2}});
+  if (!IsFloat(x.dtype())) c.Fail(Message::Of("cannot transform ", NameOf(x.dtype())));
+  if (c.failed()) return {c, c.Undefined({x.dtype(), dims})};
+  const Tensor sums(
+      c, c.CreateOne(ir::FourierOp::Make(x.value(), length, inverse), {x.dtype(), dims}));
+  return inverse ? sums / length : sums;
+}
+
+Tensor Decompose(Composer& c, ir::FourierOp fourier) {
+  const Tensor x(c, fourier.signal());
   const int last = x.rank() - 1;
-  x = Narrow(x, last - 1, 0, Min(x.dim(-2), length));
-  auto [cos, sin] = Twiddles(x.composer(), x.dtype(), x.dim(-2), bins, length);
+  auto [cos, sin] = Twiddles(c, x.dtype(), x.dim(-2), fourier.bins(), fourier.length());
   const Tensor given = SelectAt(x, last, 0);
-  const double sign = inverse ? 1 : -1;
+  const double sign = fourier.is_inverse() ? 1 : -1;
   Tensor real = MatMul(given, cos);
   Tensor imaginary = sign * MatMul(given, sin);
   if (x.dim(-1) != 1) {
@@ -34,8 +45,7 @@ Tensor FourierTransform(Tensor x, const Dim& length, const Dim& bins, bool inver
     real = real - sign * MatMul(second, sin);
     imaginary = imaginary + MatMul(second, cos);
   }
-  const Tensor result = Stack({real, imaginary}, last);
-  return inverse ? result / length : result;
+  return Stack({real, imaginary}, last);
 }
 
 }  // namespace limber::ops

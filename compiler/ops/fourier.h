@@ -10,6 +10,9 @@ namespace limber::ops {
 // `length`.
 Tensor FourierTransform(Tensor x, const Dim& length, const Dim& bins, bool inverse);
 
+// As products with the transform's matrix, which suits the frame sizes of speech.
+Tensor Decompose(Composer& c, ir::FourierOp fourier);
+
 }  // namespace limber::ops
 
 #endif  // LIMBER_COMPILER_OPS_FOURIER_H_

@@ -27,46 +27,46 @@ namespace {
 
 using ir::Block;
 using ir::Op;
-using ir::OpKind;
+
 using ir::Value;
 
 // A loop that may stop at any time starts with a small chunk, and doubles it as it goes on.
 constexpr int64_t kFirstSpeculativeChunk = 4;
 
 // Vectorises all that it can. Dead-code removal later keeps just what the chunks need.
-void BatchBody(ir::Builder& builder, Op& loop) {
-  const Block& body = *loop.regions[0];
+void BatchBody(ir::Builder& builder, ir::LoopOp loop, int64_t rows_in_chunk) {
+  const Block& body = loop.body();
   const ir::Definitions varying(body);
-  const Dim counter = body.params.dims[ir::kBodyCounter];
-  ChunkCarrier carrier(builder, loop);
+  const Dim counter = loop.counter();
+  ChunkCarrier carrier(builder, loop, rows_in_chunk);
   IterationVectorizer vectorizer(builder, varying, counter, carrier.count());
   ir::Definitions after_matmul;
   for (const Op* op : body.ops) {
     // What follows may rely on it.
-    if (op->kind == OpKind::kCheck && !varying.UsedBy(op->dims[0])) break;
+    if (const auto check = op->As<ir::CheckOp>(); check && !varying.UsedBy(check.condition()))
+      break;
+    const auto matmul = op->As<ir::MatMulOp>();
     Value* chunk = vectorizer.Vectorize(*op);
-    if (chunk == nullptr ||
-        (op->kind != OpKind::kMatMul && !after_matmul.ContainsAnyOf({op->operands})))
-      continue;
-    if (op->kind == OpKind::kMatMul) carrier.AllowFor(*op);
+    if (chunk == nullptr || (!matmul && !after_matmul.ContainsAnyOf({op->operands}))) continue;
+    if (matmul) carrier.AllowFor(matmul);
     after_matmul.Add(op->result());
-    if (op->kind != OpKind::kView) carrier.Add(op, chunk);
+    if (!op->As<ir::ViewOp>()) carrier.Add(op, chunk);
   }
   if (carrier.empty()) return;
   carrier.Install({}, body.ops.front(), [&](const ChunkBounds&) {
-    return ir::IsCounted(loop) ? Dim(INT64_MAX) : Max(counter, kFirstSpeculativeChunk);
+    return loop.is_counted() ? Dim(INT64_MAX) : Max(counter, kFirstSpeculativeChunk);
   });
 }
 
 class BranchBatcher {
  public:
-  BranchBatcher(ir::Builder& builder, Op& loop)
-      : builder_(builder), loop_(loop), counter_(loop.regions[0]->params.dims[ir::kBodyCounter]) {}
+  BranchBatcher(ir::Builder& builder, ir::LoopOp loop, int64_t rows_in_chunk)
+      : builder_(builder), loop_(loop), rows_in_chunk_(rows_in_chunk), counter_(loop.counter()) {}
 
   void Run() {
-    varying_.Add(loop_.regions[0]->params);
-    inside_.Add(loop_.regions[0]->params);
-    Visit(*loop_.regions[0]);
+    varying_.Add(loop_.body().params);
+    inside_.Add(loop_.body().params);
+    Visit(loop_.body());
   }
 
  private:
@@ -75,12 +75,14 @@ class BranchBatcher {
     // Batching replaces ops of this block.
     for (Op* op : std::vector(block.ops)) {
       const bool varies = varying_.UsedBy(*op);
-      for (int side = 0; op->kind == OpKind::kIf && side < 2; ++side) {
-        path_.push_back({op, side});
-        Visit(*op->regions[side]);
-        path_.pop_back();
+      if (const auto branch = op->As<ir::IfOp>()) {
+        for (const bool truth : {true, false}) {
+          path_.push_back({branch, truth});
+          Visit(branch.side(truth));
+          path_.pop_back();
+        }
       }
-      if (varies && op->kind == OpKind::kMatMul && !path_.empty()) Batch(*op);
+      if (varies && op->As<ir::MatMulOp>() && !path_.empty()) Batch(ir::MatMulOp(*op));
       if (varies) varying_.Add(op->results);
       if (varies) earlier_.push_back(op);
       inside_.Add(op->results);
@@ -88,26 +90,27 @@ class BranchBatcher {
     earlier_.resize(outer_ops);
   }
 
-  void Batch(const Op& matmul) {
+  void Batch(ir::MatMulOp matmul) {
     // The loop must be able to say what shape it carries.
     if (inside_.UsedBy(matmul.result()->dims())) return;
-    ChunkCarrier carrier(builder_, loop_);
+    ChunkCarrier carrier(builder_, loop_, rows_in_chunk_);
     IterationVectorizer vectorizer(builder_, varying_, counter_, carrier.count());
     // A matmul that feeds this one is already carried, and would be computed twice.
     for (const Op* op : earlier_) {
-      if (op->kind != OpKind::kMatMul) vectorizer.Vectorize(*op);
+      if (!op->As<ir::MatMulOp>()) vectorizer.Vectorize(*op);
     }
-    Value* chunk = vectorizer.Vectorize(matmul);
+    Value* chunk = vectorizer.Vectorize(*matmul);
     if (chunk == nullptr) return;
     carrier.AllowFor(matmul);
-    carrier.Add(&matmul, chunk);
-    carrier.Install(path_, &matmul, [&](const ChunkBounds& last) {
+    carrier.Add(&*matmul, chunk);
+    carrier.Install(path_, &*matmul, [&](const ChunkBounds& last) {
       return Select(Equal(counter_, last.end), Max(2 * last.count, 1), 1);
     });
   }
 
   ir::Builder& builder_;
-  Op& loop_;
+  ir::LoopOp loop_;
+  const int64_t rows_in_chunk_;
   const Dim counter_;
   ir::Definitions varying_;
   ir::Definitions inside_;
@@ -117,11 +120,11 @@ class BranchBatcher {
 
 }  // namespace
 
-void BatchIterations(ir::Module& module) {
-  RebuildBlocks(module, [](ir::Builder& builder, Op& op) {
-    if (op.kind == OpKind::kLoop) {
-      BranchBatcher(builder, op).Run();
-      BatchBody(builder, op);
+void BatchIterations(ir::Module& module, const Options& options) {
+  RebuildBlocks(module, [&](ir::Builder& builder, Op& op) {
+    if (const auto loop = op.As<ir::LoopOp>()) {
+      BranchBatcher(builder, loop, options.target.rows_in_chunk).Run();
+      BatchBody(builder, loop, options.target.rows_in_chunk);
     }
     Keep(builder, op);
   });

@@ -9,33 +9,27 @@ namespace {
 using ir::Block;
 using ir::Bundle;
 using ir::Op;
-using ir::OpKind;
+
 using ir::Value;
 
-// Enough rows to make the weights' traffic negligible, and few enough to stay in the cache.
-constexpr int64_t kRowsInChunk = 192;
-
+// A state is the chunks, and their bounds as its integers.
 ChunkBounds BoundsOf(const Bundle& state) { return {state.dims[0], state.dims[1], state.dims[2]}; }
-
-void AddResults(Op& op, const Bundle& results) {
-  op.results.Append(results);
-  for (Value* result : results.values) result->def = &op;
-}
 
 }  // namespace
 
-ChunkCarrier::ChunkCarrier(ir::Builder& builder, Op& loop)
+ChunkCarrier::ChunkCarrier(ir::Builder& builder, ir::LoopOp loop, int64_t rows_in_chunk)
     : builder_(builder),
       module_(builder.module()),
       loop_(loop),
+      rows_in_chunk_(rows_in_chunk),
       outer_(builder.scope()),
       refill_(builder.NewScope(nullptr)),
-      counter_(loop.regions[0]->params.dims[ir::kBodyCounter]),
-      count_(module_.NewSymbol({1, kRowsInChunk})) {
+      counter_(loop.counter()),
+      count_(module_.NewSymbol({1, rows_in_chunk_})) {
   builder.set_scope(refill_);
 }
 
-void ChunkCarrier::AllowFor(const Op& matmul) {
+void ChunkCarrier::AllowFor(ir::MatMulOp matmul) {
   const Dims& dims = matmul.result()->dims();
   rows_ = Max(rows_, Product(absl::MakeConstSpan(dims).first(dims.size() - 1)));
 }
@@ -43,7 +37,7 @@ void ChunkCarrier::AllowFor(const Op& matmul) {
 // Symbols for the bounds, and a value for each chunk.
 Bundle ChunkCarrier::NewState() const {
   Bundle state = {.dims = {module_.NewSymbol({0, INT64_MAX}), module_.NewSymbol({0, INT64_MAX}),
-                           module_.NewSymbol({0, kRowsInChunk})}};
+                           module_.NewSymbol({0, rows_in_chunk_})}};
   for (const auto& [op, chunk] : chunks_) {
     state.values.push_back(
         module_.NewValue(Substituted(chunk->type, {count_}, {BoundsOf(state).count})));
@@ -53,9 +47,9 @@ Bundle ChunkCarrier::NewState() const {
 
 void ChunkCarrier::Thread(const std::vector<Turn>& path, const Bundle& before, Bundle current) {
   for (int turn = Count(path) - 1; turn >= 0; --turn) {
-    const auto& [branch, side] = path[turn];
-    branch->regions[side]->yields.Append(current);
-    branch->regions[1 - side]->yields.Append(before);
+    const auto& [branch, truth] = path[turn];
+    branch.side(truth).yields.Append(current);
+    branch.side(!truth).yields.Append(before);
     current = NewState();
     AddResults(*branch, current);
   }
@@ -63,11 +57,7 @@ void ChunkCarrier::Thread(const std::vector<Turn>& path, const Bundle& before, B
   builder_.set_scope(outer_);
   for (const auto& [op, chunk] : chunks_)
     initial.values.push_back(builder_.Undefined(Substituted(chunk->type, {count_}, {0})));
-  loop_.operands.insert(loop_.operands.end(), initial.values.begin(), initial.values.end());
-  loop_.dims.insert(loop_.dims.end(), initial.dims.begin(), initial.dims.end());
-  loop_.regions[0]->params.Append(before);
-  loop_.regions[0]->yields.Append(current);
-  AddResults(loop_, NewState());
+  loop_.AddCarries({initial, before, current, NewState()});
 }
 
 void ChunkCarrier::Install(const std::vector<Turn>& path, const Op* position,
@@ -76,27 +66,23 @@ void ChunkCarrier::Install(const std::vector<Turn>& path, const Op* position,
   const Bundle current = NewState();
   Thread(path, before, current);
 
-  const Dim length = Min(Min(Max(FloorDiv(kRowsInChunk, rows_), 1), longest(BoundsOf(before))),
-                         loop_.dims[ir::kLoopTripCount] - counter_);
+  const Dim length = Min(Min(Max(FloorDiv(rows_in_chunk_, rows_), 1), longest(BoundsOf(before))),
+                         loop_.trip_count() - counter_);
   Block* refill = refill_->block;
-  refill->ops.insert(
-      refill->ops.begin(),
-      module_.NewOp({.kind = OpKind::kLet, .dims = {length}, .results = {.dims = {count_}}}));
+  refill->ops.insert(refill->ops.begin(), module_.NewOp(ir::LetOp::Make(count_, length)));
   refill->yields.dims = {counter_, counter_ + count_, count_};
   for (const auto& [op, chunk] : chunks_) refill->yields.values.push_back(chunk);
   Block* reuse = module_.NewBlock();
   reuse->yields = before;
 
-  Block* block = path.empty() ? loop_.regions[0] : path.back().branch->regions[path.back().side];
+  Block* block = path.empty() ? &loop_.body() : &path.back().branch.side(path.back().truth);
   builder_.set_scope(builder_.NewScope(nullptr, block));
   int next = 0;
   for (Op* op : std::exchange(block->ops, {})) {
     if (op == position) {
-      Keep(builder_, *module_.NewOp({.kind = OpKind::kIf,
-                                     .dims = {LessEqual(BoundsOf(before).end, counter_)},
-                                     .regions = {refill, reuse},
-                                     .results = current,
-                                     .source = loop_.source}));
+      builder_.set_source(loop_->source);
+      Keep(builder_, ir::IfOp::Make(LessEqual(BoundsOf(before).end, counter_), refill, reuse),
+           current);
     }
     if (next == Count(chunks_) || op != chunks_[next].first) {
       Keep(builder_, *op);

@@ -12,8 +12,8 @@ namespace limber::passes {
 
 // The way from a loop's body into one side of an `if`.
 struct Turn {
-  ir::Op* branch;
-  int side;
+  ir::IfOp branch;
+  bool truth;
 };
 
 // The chunk that a loop holds: the iterations [first, end), which are `count`.
@@ -26,7 +26,7 @@ struct ChunkBounds {
 class ChunkCarrier {
  public:
   // Leaves the builder in the block that refills the chunks, until Install or its own end.
-  ChunkCarrier(ir::Builder& builder, ir::Op& loop);
+  ChunkCarrier(ir::Builder& builder, ir::LoopOp loop, int64_t rows_in_chunk);
   ChunkCarrier(const ChunkCarrier&) = delete;
   ChunkCarrier& operator=(const ChunkCarrier&) = delete;
   ~ChunkCarrier() { builder_.set_scope(outer_); }
@@ -38,7 +38,7 @@ class ChunkCarrier {
   // `chunk` holds the op's result for `count` iterations. Ops come in their block's order.
   void Add(const ir::Op* op, ir::Value* chunk) { chunks_.emplace_back(op, chunk); }
   // Makes chunks short enough for this matmul of one iteration.
-  void AllowFor(const ir::Op& matmul);
+  void AllowFor(ir::MatMulOp matmul);
 
   // Replaces the ops, which lie at the end of `path`, by rows of their chunks, and refills those
   // just before `position`. `longest` may cap the new chunk, given the last one.
@@ -52,7 +52,8 @@ class ChunkCarrier {
 
   ir::Builder& builder_;
   ir::Module& module_;
-  ir::Op& loop_;
+  ir::LoopOp loop_;
+  const int64_t rows_in_chunk_;
   ir::Builder::Scope* outer_;
   ir::Builder::Scope* refill_;
   const Dim counter_;

@@ -8,17 +8,8 @@ namespace {
 
 using ir::Block;
 using ir::Op;
-using ir::OpKind;
-using ir::Value;
 
-template <typename T>
-void KeepOnly(std::vector<T>& items, const std::vector<bool>& kept, int first = 0) {
-  int size = first;
-  for (int i = 0; i < Count(kept); ++i) {
-    if (kept[i]) items[size++] = items[first + i];
-  }
-  items.resize(size);
-}
+using ir::Value;
 
 class DeadCode {
  public:
@@ -55,8 +46,8 @@ class DeadCode {
   void MarkOps(const Block& block) {
     for (auto op = block.ops.rbegin(); op != block.ops.rend(); ++op) {
       if (!IsLive(**op)) continue;
-      if ((*op)->kind == OpKind::kLoop) {
-        MarkLoop(**op);
+      if (const auto loop = (*op)->As<ir::LoopOp>()) {
+        MarkLoop(loop);
         continue;
       }
       if ((*op)->regions.empty()) Mark((*op)->results);
@@ -75,25 +66,20 @@ class DeadCode {
     MarkOps(region);
   }
 
-  // A carry is live as a whole: its first value, its parameter, its next value and its result.
-  void MarkLoop(const Op& loop) {
-    const Block& body = *loop.regions[0];
-    Mark({.dims = {loop.dims[ir::kLoopTripCount], loop.dims[ir::kLoopCondition],
-                   body.yields.dims[ir::kBodyCondition]}});
+  // A carry is live as a whole.
+  template <typename T>
+  void MarkIfUsed(const ir::Carry<T>& carry) {
+    if (!IsLive(carry.current) && !IsLive(carry.last)) return;
+    for (const T& stage : {carry.first, carry.current, carry.next, carry.last}) Mark(stage);
+  }
+
+  void MarkLoop(ir::LoopOp loop) {
+    Mark({.dims = {loop.trip_count(), loop.condition(), loop.continues()}});
     for (int64_t before = -1; before != marks_;) {
       before = marks_;
-      for (int i = 0; i < Count(loop.operands); ++i) {
-        if (!IsLive(loop.results.values[i]) && !IsLive(body.params.values[i])) continue;
-        Mark({{loop.operands[i], body.params.values[i], body.yields.values[i],
-               loop.results.values[i]}});
-      }
-      for (int i = 0; i < Count(loop.results.dims); ++i) {
-        const Dim& param = body.params.dims[ir::kBodyFirstCarry + i];
-        if (!IsLive(loop.results.dims[i]) && !IsLive(param)) continue;
-        Mark({.dims = {loop.dims[ir::kLoopFirstCarry + i], param,
-                       body.yields.dims[ir::kBodyFirstCarry + i], loop.results.dims[i]}});
-      }
-      MarkOps(body);
+      for (int slot = 0; slot < loop.num_values(); ++slot) MarkIfUsed(loop.value(slot));
+      for (int slot = 0; slot < loop.num_integers(); ++slot) MarkIfUsed(loop.integer(slot));
+      MarkOps(loop.body());
     }
   }
 
@@ -110,17 +96,8 @@ class DeadCode {
     std::vector<bool> dims;
     for (const Value* result : op.results.values) values.push_back(IsLive(result));
     for (const Dim& result : op.results.dims) dims.push_back(IsLive(result));
-    const auto sweep = [&](ir::Values& some_values, Dims& some_dims, int first_dim) {
-      KeepOnly(some_values, values);
-      KeepOnly(some_dims, dims, first_dim);
-    };
-    const bool is_loop = op.kind == OpKind::kLoop;
-    sweep(op.results.values, op.results.dims, 0);
-    for (Block* region : op.regions)
-      sweep(region->yields.values, region->yields.dims, is_loop ? ir::kBodyFirstCarry : 0);
-    if (!is_loop) return;
-    sweep(op.operands, op.dims, ir::kLoopFirstCarry);
-    sweep(op.regions[0]->params.values, op.regions[0]->params.dims, ir::kBodyFirstCarry);
+    const auto loop = op.As<ir::LoopOp>();
+    loop ? loop.KeepCarries(values, dims) : ir::KeepResults(op, values, dims);
   }
 
   ir::Definitions live_;

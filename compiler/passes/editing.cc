@@ -1,71 +1,80 @@
 #include "compiler/passes/editing.h"
 
-#include <algorithm>
-
 #include "compiler/fusion/fold.h"
 #include "ir/analysis.h"
-#include "ir/core/dim_math.h"
 
 namespace limber::passes {
+namespace {
 
-void RebuildBlocks(ir::Module& module, absl::FunctionRef<void(ir::Builder&, ir::Op&)> rebuild) {
-  ir::Builder builder(&module, {.folder = fusion::FoldConstant});
-  RebuildBlocks(builder, rebuild);
-}
-
-void RebuildBlocks(ir::Builder& builder, absl::FunctionRef<void(ir::Builder&, ir::Op&)> rebuild) {
+void Rebuild(ir::Builder& builder, absl::FunctionRef<void(ir::Op&)> rebuild) {
   ir::ForEachBlock(builder.module(), [&](ir::Block& block) {
     ir::Builder::Scope* scope = builder.NewScope(nullptr, &block);
     for (ir::Op* op : std::exchange(block.ops, {})) {
       builder.set_scope(scope);
       builder.set_source(op->source);
-      rebuild(builder, *op);
+      rebuild(*op);
     }
+  });
+}
+
+}  // namespace
+
+void RebuildBlocks(ir::Module& module, absl::FunctionRef<void(ir::Builder&, ir::Op&)> rebuild) {
+  ir::Builder builder(&module, {.folder = fusion::FoldConstant});
+  Rebuild(builder, [&](ir::Op& op) { rebuild(builder, op); });
+}
+
+void ReplaceOps(ir::Module& module,
+                absl::FunctionRef<ops::Tensor(ops::Composer&, const ir::Op&)> replacement) {
+  ops::Composer c(&module, {.folder = fusion::FoldConstant, .checks = false});
+  Rebuild(c, [&](ir::Op& op) {
+    const ops::Tensor built = replacement(c, op);
+    // What cannot be built lies behind a check that is now known to fail.
+    if (c.TakeFailure()) return Keep(c, {.kind = ir::OpKind::kUndefined}, op.results);
+    built ? Redefine(c, op.result(), built.value()) : Keep(c, op);
   });
 }
 
 void Keep(ir::Builder& builder, ir::Op& op) { builder.scope()->block->ops.push_back(&op); }
 
+void Keep(ir::Builder& builder, ir::Op op, ir::Bundle results) {
+  Keep(builder, *builder.module().NewOp(std::move(op), std::move(results), builder.source()));
+}
+
 void Redefine(ir::Builder& builder, ir::Value* old, ir::Value* replacement) {
-  Keep(builder, *builder.module().NewOp({.kind = ir::OpKind::kReshape,
-                                         .operands = {replacement},
-                                         .results = {{old}},
-                                         .source = builder.source()}));
+  Keep(builder, ir::ReshapeOp::Make(replacement), {{old}});
+}
+
+ir::Value* Rebuilt(ir::Builder& builder, ir::Value* value, const ir::Value* old,
+                   ir::Value* replacement) {
+  if (value == old) return replacement;
+  if (value->MadeBy<ir::ConstantOp>()) return value;
+  ir::Values operands = value->def->operands;
+  for (ir::Value*& operand : operands) operand = Rebuilt(builder, operand, old, replacement);
+  return builder.Copy(*value->def, operands).front();
 }
 
 ir::Bundle TakeResults(ir::Module& module, ir::Op& op) {
-  ir::Bundle results = std::exchange(op.results, {});
-  for (const Dim& symbol : results.dims) op.results.dims.push_back(module.NewSymbolLike(symbol));
-  for (const ir::Value* value : results.values) {
-    op.results.values.push_back(
-        module.NewValue(Substituted(value->type, results.dims, op.results.dims)));
-    op.results.values.back()->def = &op;
-  }
-  return results;
+  ir::Bundle old = std::exchange(op.results, {});
+  ir::Bundle fresh;
+  for (const Dim& symbol : old.dims) fresh.dims.push_back(module.NewSymbolLike(symbol));
+  for (const ir::Value* value : old.values)
+    fresh.values.push_back(module.NewValue(Substituted(value->type, old.dims, fresh.dims)));
+  ir::AddResults(op, fresh);
+  return old;
 }
 
-Dim Substituted(const Dim& dim, const Dims& symbols, const Dims& values) {
-  return dim.Substitute([&](const Atom& symbol) -> std::optional<Dim> {
-    for (int i = 0; i < Count(symbols); ++i) {
-      if (symbols[i].symbol().id == symbol.id) return values[i];
-    }
-    return std::nullopt;
-  });
+ir::Block* BlockOf(ir::Module& module, std::vector<ir::Op*> ops) {
+  ir::Block* block = module.NewBlock();
+  block->yields = ops.back()->results;
+  block->ops = std::move(ops);
+  return block;
 }
 
-ir::Type Substituted(ir::Type type, const Dims& symbols, const Dims& values) {
-  for (Dim& dim : type.dims) dim = Substituted(dim, symbols, values);
-  return type;
-}
-
-Dim IsEntered(const ir::Op& loop) {
-  return And(Less(0, loop.dims[ir::kLoopTripCount]), loop.dims[ir::kLoopCondition]);
-}
-
-Dims FirstIteration(const ir::Op& loop) {
-  Dims values(loop.dims.begin() + ir::kLoopFirstCarry, loop.dims.end());
-  values.insert(values.begin(), 0);
-  return values;
+ir::LoopOp GuardedLoop(ir::IfOp branch) {
+  const std::vector<ir::Op*>& ops = branch.then_block().ops;
+  const auto loop = ops.empty() ? ir::LoopOp() : ops.back()->As<ir::LoopOp>();
+  return loop && branch.condition() == loop.is_entered() ? loop : ir::LoopOp();
 }
 
 }  // namespace limber::passes

@@ -5,7 +5,7 @@
 #define LIMBER_COMPILER_PASSES_EDITING_H_
 
 #include "absl/functional/function_ref.h"
-#include "ir/builder.h"
+#include "compiler/ops/tensor.h"
 
 namespace limber::passes {
 
@@ -13,25 +13,39 @@ namespace limber::passes {
 // at the block's end. `rebuild` puts the op back with Keep, or builds something in its place.
 void RebuildBlocks(ir::Module& module, absl::FunctionRef<void(ir::Builder&, ir::Op&)> rebuild);
 
-// The same for the builder's module, with that builder.
-void RebuildBlocks(ir::Builder& builder, absl::FunctionRef<void(ir::Builder&, ir::Op&)> rebuild);
+// Replaces each tensor op for which `replacement` builds one. It has the same elements, but may
+// have another shape. The op's checks have been made, so those of what it builds are left out.
+void ReplaceOps(ir::Module& module,
+                absl::FunctionRef<ops::Tensor(ops::Composer&, const ir::Op&)> replacement);
+
+// The same for the ops of one kind.
+template <typename Handle>
+void ReplaceEach(ir::Module& module,
+                 absl::FunctionRef<ops::Tensor(ops::Composer&, Handle)> replacement) {
+  ReplaceOps(module, [&](ops::Composer& c, const ir::Op& op) {
+    return op.kind == Handle::kKind ? replacement(c, Handle(op)) : ops::Tensor();
+  });
+}
 
 void Keep(ir::Builder& builder, ir::Op& op);
+// Adds a new op that defines `results`, which may be those of the op that it replaces.
+void Keep(ir::Builder& builder, ir::Op op, ir::Bundle results);
 
 // Defines `old` as the same elements as `replacement`. Simplify later removes the step.
 void Redefine(ir::Builder& builder, ir::Value* old, ir::Value* replacement);
 
+// Builds `value`, which is made from `old` and constants alone, from `replacement` instead.
+ir::Value* Rebuilt(ir::Builder& builder, ir::Value* value, const ir::Value* old,
+                   ir::Value* replacement);
+
 // Gives the op new results, and returns the old ones for an op around it to define.
 ir::Bundle TakeResults(ir::Module& module, ir::Op& op);
 
-ir::Type Substituted(ir::Type type, const Dims& symbols, const Dims& values);
-Dim Substituted(const Dim& dim, const Dims& symbols, const Dims& values);
+// A block of these ops, which yields the results of the last.
+ir::Block* BlockOf(ir::Module& module, std::vector<ir::Op*> ops);
 
-// The condition for a loop to run at all.
-Dim IsEntered(const ir::Op& loop);
-
-// The values of a loop body's symbols in its first iteration.
-Dims FirstIteration(const ir::Op& loop);
+// The loop that an `if` runs last, if it is the branch that hoisting puts around one.
+ir::LoopOp GuardedLoop(ir::IfOp branch);
 
 }  // namespace limber::passes
 

@@ -3,10 +3,10 @@
 // read it through a view where it lies:
 //
 //   loop (k) { k' = concat(k, new, axis 1); ... }
-//   => loop (s = move(k, 1, 0)) { s' = concat(s, move(new, 1, 0), axis 0); k' = move(s', 0, 1); ...
-//   }
+//   => loop (s = move(k, 1, 0)) { s' = concat(s, move(new, 1, 0), axis 0); k' = move(s', 0, 1) }
 
 #include "compiler/passes/editing.h"
+#include "compiler/passes/origins.h"
 #include "compiler/passes/passes.h"
 #include "ir/core/dim_math.h"
 
@@ -15,25 +15,18 @@ namespace {
 
 using ir::Block;
 using ir::Op;
-using ir::OpKind;
+
 using ir::Value;
 
-// The concat by which `value` extends `start`, maybe on only some paths through branches and loops.
-const Op* FindGrowth(const Value* value, const Value* start) {
-  const Op* op = value->def;
-  if (op == nullptr || value == start) return nullptr;
-  if (op->kind == OpKind::kConcat) return op->operands[0] == start ? op : nullptr;
-  const auto slot = std::ranges::find(op->results.values, value) - op->results.values.begin();
-  if (op->kind == OpKind::kLoop) {
-    const Block& body = *op->regions[0];
-    return op->operands[slot] == start
-               ? FindGrowth(body.yields.values[slot], body.params.values[slot])
-               : nullptr;
-  }
-  for (const Block* region : op->regions) {
-    if (const Op* growth = FindGrowth(region->yields.values[slot], start)) return growth;
-  }
-  return nullptr;
+// The axis along which an iteration extends the carry, maybe on only some paths, or else 0.
+int GrowingAxis(const ir::Carry<Value*>& carry) {
+  ir::ConcatOp growth;
+  const bool grows =
+      AnyOrigin(carry.next, carry.current, [&](const Value* origin, const Value* start) {
+        growth = origin->MadeBy<ir::ConcatOp>();
+        return growth && growth.pieces().front() == start;
+      });
+  return grows ? growth.axis() : 0;
 }
 
 class Transposer {
@@ -44,9 +37,9 @@ class Transposer {
   // The caller must define that anew with Restore.
   Value* TransposeResult(Op& op, int slot) {
     ir::Builder::Scope* outer = builder_.scope();
-    if (op.kind == OpKind::kLoop)
-      op.operands[slot] = builder_.MoveAxis(op.operands[slot], axis_, 0);
-    for (Block* region : op.regions) TransposeYield(*region, slot, op.kind == OpKind::kLoop);
+    const auto loop = op.As<ir::LoopOp>();
+    if (loop) loop.value(slot).first = builder_.MoveAxis(loop.value(slot).first, axis_, 0);
+    for (Block* region : op.regions) TransposeYield(*region, slot, static_cast<bool>(loop));
     builder_.set_scope(outer);
     Value* old = Exchange(op.results.values[slot]);
     op.results.values[slot]->def = &op;
@@ -76,13 +69,13 @@ class Transposer {
     Value* yielded = block.yields.values[slot];
     const Op* maker = yielded->def;
     for (Op* op : ops) {
-      if (op == maker && op->kind == OpKind::kConcat && op->attrs.index == axis_) {
+      if (const auto concat = op->As<ir::ConcatOp>();
+          op == maker && concat && concat.axis() == axis_) {
         ir::Values pieces;
-        for (Value* piece : op->operands) pieces.push_back(builder_.MoveAxis(piece, axis_, 0));
-        Restore(yielded, builder_.Concat(pieces, 0));
+        for (Value* piece : concat.pieces()) pieces.push_back(builder_.MoveAxis(piece, axis_, 0));
+        Restore(yielded, builder_.Concat(pieces, 0, concat.ends()));
       } else if (op == maker && !op->regions.empty()) {
-        const int inner = static_cast<int>(std::ranges::find(op->results.values, yielded) -
-                                           op->results.values.begin());
+        const int inner = ir::SlotOf(yielded);
         TransposeResult(*op, inner);
         Keep(builder_, *op);
         Restore(yielded, op->results.values[inner]);
@@ -103,11 +96,10 @@ void GrowLoops(ir::Builder& builder, Block& block) {
   for (Op* op : std::exchange(block.ops, {})) {
     builder.set_scope(scope);
     std::vector<std::tuple<int, int, Value*>> moved;
-    for (int slot = 0; op->kind == OpKind::kLoop && slot < Count(op->operands); ++slot) {
-      const Block& body = *op->regions[0];
-      const Op* growth = FindGrowth(body.yields.values[slot], body.params.values[slot]);
-      const int axis = growth ? growth->attrs.index : 0;
-      if (Product(absl::MakeConstSpan(body.params.values[slot]->dims()).first(axis)) == 1) continue;
+    const auto loop = op->As<ir::LoopOp>();
+    for (int slot = 0; loop && slot < loop.num_values(); ++slot) {
+      const int axis = GrowingAxis(loop.value(slot));
+      if (Product(absl::MakeConstSpan(loop.value(slot).current->dims()).first(axis)) == 1) continue;
       moved.emplace_back(slot, axis, Transposer(builder, axis).TransposeResult(*op, slot));
     }
     Keep(builder, *op);

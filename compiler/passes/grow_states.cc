@@ -13,40 +13,38 @@
 namespace limber::passes {
 namespace {
 
-using ir::Op;
-using ir::OpKind;
 using ir::Value;
 
 // The concat by which the state's output extends its input, if it does.
-const Op* FindGrowth(const ir::Block& main, const StateSpec& state) {
-  const Op* pack = main.yields.values[state.output]->DefinedBy(OpKind::kPack);
-  const Op* concat = pack ? pack->operands[0]->DefinedBy(OpKind::kConcat) : nullptr;
-  const Op* unpack = concat ? concat->operands[0]->DefinedBy(OpKind::kUnpack) : nullptr;
-  return unpack && unpack->operands[0] == main.params.values[state.input] ? concat : nullptr;
+ir::ConcatOp FindGrowth(const ir::Block& main, const StateSpec& state) {
+  const auto pack = main.yields.values[state.output]->MadeBy<ir::PackOp>();
+  const auto concat = pack ? pack.fields().front()->MadeBy<ir::ConcatOp>() : ir::ConcatOp();
+  const auto unpack = concat ? concat.pieces().front()->MadeBy<ir::UnpackOp>() : ir::UnpackOp();
+  return unpack && unpack.record() == main.params.values[state.input] ? concat : ir::ConcatOp();
 }
 
-void StoreAxisFirst(ir::Builder& builder, ir::Block& main, const Op& concat, int output) {
-  const int axis = concat.attrs.index;
-  Value* past = concat.operands[0];
-  Op* unpack = past->def;
+void StoreAxisFirst(ir::Builder& builder, ir::Block& main, ir::ConcatOp concat, int output) {
+  const int axis = concat.axis();
+  Value* past = concat.pieces().front();
+  ir::Op* unpack = past->def;
   ir::Type type = past->type;
   std::rotate(type.dims.begin(), type.dims.begin() + axis, type.dims.begin() + axis + 1);
-  ir::Values pieces = {builder.module().NewValue(std::move(type))};
-  pieces[0]->def = unpack;
-  unpack->results.values[0] = pieces[0];
+  Value* stored = builder.module().NewValue(std::move(type));
+  unpack->results.values.clear();
+  ir::AddResults(*unpack, {{stored}});
 
-  const std::vector<Op*> ops = std::exchange(main.ops, {});
+  const std::vector<ir::Op*> ops = std::exchange(main.ops, {});
   builder.set_scope(builder.NewScope(nullptr, &main));
-  for (Op* op : ops) {
+  for (ir::Op* op : ops) {
     builder.set_source(op->source);
-    if (op != &concat) {
+    if (op != &*concat) {
       Keep(builder, *op);
-      if (op == unpack) Redefine(builder, past, builder.MoveAxis(pieces[0], 0, axis));
+      if (op == unpack) Redefine(builder, past, builder.MoveAxis(stored, 0, axis));
       continue;
     }
-    for (int i = 1; i < Count(concat.operands); ++i)
-      pieces.push_back(builder.MoveAxis(concat.operands[i], axis, 0));
-    Value* grown = builder.Concat(pieces, 0);
+    ir::Values pieces = concat.pieces();
+    for (Value*& piece : pieces) piece = piece == past ? stored : builder.MoveAxis(piece, axis, 0);
+    Value* grown = builder.Concat(pieces, 0, concat.ends());
     main.yields.values[output] = builder.Pack(0, {{grown}, concat.result()->dims()});
     Redefine(builder, concat.result(), builder.MoveAxis(grown, 0, axis));
   }
@@ -56,14 +54,14 @@ void StoreAxisFirst(ir::Builder& builder, ir::Block& main, const Op& concat, int
 
 void GrowStates(ir::Module& module) {
   ir::Builder builder(&module);
-  ir::Block& main = *module.functions[0].body;
+  ir::Block& main = module.entry();
   for (StateSpec& state : module.signature.states) {
-    const Op* concat = FindGrowth(main, state);
-    if (concat == nullptr) continue;
+    const ir::ConcatOp concat = FindGrowth(main, state);
     // An input that is also given back whole must keep its layout.
-    if (std::ranges::count(main.yields.values, main.params.values[state.input]) > 0) continue;
-    state.growing_axis = concat->attrs.index;
-    if (state.growing_axis > 0) StoreAxisFirst(builder, main, *concat, state.output);
+    if (!concat || std::ranges::count(main.yields.values, main.params.values[state.input]) > 0)
+      continue;
+    state.growing_axis = concat.axis();
+    if (concat.axis() > 0) StoreAxisFirst(builder, main, concat, state.output);
   }
 }
 

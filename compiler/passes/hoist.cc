@@ -5,8 +5,6 @@
 //
 // Work under a branch stays there, since it may never be wanted; memoize.cc sees to that.
 
-#include <algorithm>
-
 #include "compiler/passes/editing.h"
 #include "compiler/passes/passes.h"
 #include "ir/analysis.h"
@@ -14,27 +12,24 @@
 namespace limber::passes {
 namespace {
 
+using ir::LoopOp;
 using ir::Op;
-using ir::OpKind;
-
-// A check that is the same in all iterations fails in the first, so its message may speak of that.
-void ReportFirstIteration(Op& check, const Op& loop) {
-  for (Dim& dim : check.dims)
-    dim = Substituted(dim, loop.regions[0]->params.dims, FirstIteration(loop));
-}
 
 // Takes the invariant ops out of the body, in order.
-std::vector<Op*> TakeInvariants(const Op& loop) {
-  ir::Block& body = *loop.regions[0];
+std::vector<Op*> TakeInvariants(LoopOp loop) {
   ir::Definitions varying;
-  varying.Add(body.params);
+  varying.Add(loop.body().params);
   std::vector<Op*> hoisted;
   bool effect_stays = false;
   // Set when an invariant check stays behind, because what follows may rely on it.
   bool blocked = false;
-  std::erase_if(body.ops, [&](Op* op) {
-    const bool is_invariant_check = op->kind == OpKind::kCheck && !varying.UsedBy(op->dims[0]);
-    if (is_invariant_check && !blocked) ReportFirstIteration(*op, loop);
+  std::erase_if(loop.body().ops, [&](Op* op) {
+    const auto check = op->As<ir::CheckOp>();
+    const bool is_invariant_check = check && !varying.UsedBy(check.condition());
+    if (is_invariant_check && !blocked) {
+      // It fails in the first iteration if at all, so its message may speak of that.
+      for (Dim& blank : check.blanks()) blank = loop.InFirstIteration(blank);
+    }
     // Something that may never end must not overtake a failure.
     const bool may_overtake = ir::IsCheck(op->kind) || !effect_stays || !ir::HasEffect(*op);
     if (!blocked && may_overtake && !varying.UsedBy(*op)) {
@@ -49,33 +44,25 @@ std::vector<Op*> TakeInvariants(const Op& loop) {
   return hoisted;
 }
 
-void HoistFrom(ir::Builder& builder, Op& loop) {
+void HoistFrom(ir::Builder& builder, LoopOp loop) {
   ir::Module& module = builder.module();
-  std::vector<Op*> hoisted = TakeInvariants(loop);
-  const Dim entered = IsEntered(loop);
-  if (hoisted.empty() || entered == 1) {
-    for (Op* op : hoisted) Keep(builder, *op);
-    return Keep(builder, loop);
+  std::vector<Op*> ops = TakeInvariants(loop);
+  ops.push_back(&*loop);
+  if (ops.size() == 1 || loop.is_entered() == 1) {
+    for (Op* op : ops) Keep(builder, *op);
+    return;
   }
-  const ir::Bundle results = TakeResults(module, loop);
-  ir::Block* run = module.NewBlock();
-  run->ops = std::move(hoisted);
-  run->ops.push_back(&loop);
-  run->yields = loop.results;
+  const ir::Bundle results = TakeResults(module, *loop);
   ir::Block* skip = module.NewBlock();
-  skip->yields = {loop.operands, Dims(loop.dims.begin() + ir::kLoopFirstCarry, loop.dims.end())};
-  Keep(builder, *module.NewOp({.kind = OpKind::kIf,
-                               .dims = {entered},
-                               .regions = {run, skip},
-                               .results = results,
-                               .source = loop.source}));
+  skip->yields = loop.first();
+  Keep(builder, ir::IfOp::Make(loop.is_entered(), BlockOf(module, std::move(ops)), skip), results);
 }
 
 }  // namespace
 
 void HoistInvariants(ir::Module& module) {
   RebuildBlocks(module, [](ir::Builder& builder, Op& op) {
-    op.kind == OpKind::kLoop ? HoistFrom(builder, op) : Keep(builder, op);
+    op.As<LoopOp>() ? HoistFrom(builder, LoopOp(op)) : Keep(builder, op);
   });
 }
 

@@ -19,8 +19,6 @@ namespace {
 
 using ops::Tensor;
 
-// Smaller matrices stay in the first-level cache as they are.
-constexpr int64_t kMinElements = 4096;
 // Deeper sums of 8-bit products could overflow int32.
 constexpr int64_t kMaxInt8Depth = INT32_MAX / INT8_MAX / UINT8_MAX;
 constexpr float kLargestFloat16 = 65504;
@@ -77,14 +75,16 @@ Tensor Int8Product(Tensor x, const WeightMatrix& weights) {
 
 }  // namespace
 
-void NarrowWeights(ir::Module& module, DType type) {
-  const auto narrow_product = type == DType::kF16 ? Float16Product : Int8Product;
-  ops::Composer c(&module, {.folder = fusion::FoldConstant});
-  RebuildBlocks(c, [&](ir::Builder&, ir::Op& op) {
-    const std::optional<WeightMatrix> weights = WeightMatrix::Of(op);
-    const bool is_eligible = weights && weights->depth() * weights->columns() >= kMinElements;
-    const Tensor product = is_eligible ? narrow_product({c, op.operands[0]}, *weights) : Tensor();
-    product ? Redefine(c, op.result(), product.value()) : Keep(c, op);
+void NarrowWeights(ir::Module& module, const Options& options) {
+  if (!WeightFormatOf(options.weights).is_narrow()) return;
+  const auto narrow_product = options.weights == DType::kF16 ? Float16Product : Int8Product;
+  const ir::Block* startup = module.startup ? module.functions[*module.startup].body : nullptr;
+  ReplaceEach<ir::MatMulOp>(module, [&](ops::Composer& c, ir::MatMulOp matmul) {
+    const std::optional<WeightMatrix> weights = WeightMatrix::Of(matmul.rhs());
+    const bool is_eligible =
+        weights && c.scope()->block != startup &&
+        weights->depth() * weights->columns() >= options.target.least_narrow_elements;
+    return is_eligible ? narrow_product({c, matmul.lhs()}, *weights) : Tensor();
   });
 }
 

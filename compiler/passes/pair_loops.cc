@@ -18,70 +18,59 @@ namespace {
 
 using ir::Block;
 using ir::Op;
-using ir::OpKind;
-using ir::Value;
 
-// A step with fewer bytes of weights is mostly the VM's own work. With more, they no longer fit one
-// core's cache, and each thread does better to keep a slice of them.
-constexpr int64_t kMinWeightBytes = 1 << 10;
-constexpr int64_t kMaxWeightBytes = 768 << 10;
+using ir::Value;
 
 // Bounds the search, so that its time is linear in the block's length.
 constexpr int kMaxOpsBetween = 64;
 
-int64_t WeightBytesOfStep(const Op& loop) {
+int64_t WeightBytesOfStep(ir::LoopOp loop) {
   int64_t bytes = 0;
-  for (const Op* op : loop.regions[0]->ops) {
-    for (const Value* operand : op->operands) {
-      if (op->kind == OpKind::kKernel && operand->DefinedBy(OpKind::kConstant))
-        bytes += static_cast<int64_t>(operand->def->attrs.data.size());
+  for (const Op* op : loop.body().ops) {
+    const auto kernel = op->As<ir::KernelOp>();
+    for (const Value* input : kernel ? kernel.inputs() : ir::Values()) {
+      if (const auto constant = input->MadeBy<ir::ConstantOp>())
+        bytes += std::ssize(constant.data());
     }
   }
   return bytes;
 }
 
 // A side borrows what it is given, so it would copy all of a tensor to add to it.
-bool ExtendsOldTensor(const Op& loop) {
-  const Block& body = *loop.regions[0];
-  for (int slot = 0; slot < Count(loop.operands); ++slot) {
-    if (body.params.values[slot]->dims() != body.yields.values[slot]->dims() &&
-        Product(loop.operands[slot]->dims()) != 0)
+bool ExtendsOldTensor(ir::LoopOp loop) {
+  for (int slot = 0; slot < loop.num_values(); ++slot) {
+    const ir::Carry<Value*> carry = loop.value(slot);
+    if (carry.current->dims() != carry.next->dims() && Product(carry.first->dims()) != 0)
       return true;
   }
   return false;
 }
 
 // The trip count, if the op is a suitable loop, or the branch that hoisting put around one.
-std::optional<Dim> LengthOf(Op& op) {
-  const bool is_guard = op.kind == OpKind::kIf && !op.regions[0]->ops.empty();
-  const Op& loop = is_guard ? *op.regions[0]->ops.back() : op;
-  if (loop.kind != OpKind::kLoop || !ir::IsCounted(loop) || ExtendsOldTensor(loop))
-    return std::nullopt;
+std::optional<Dim> LengthOf(Op& op, const TargetInfo& target) {
+  const ir::LoopOp loop = op.As<ir::IfOp>() ? GuardedLoop(ir::IfOp(op)) : op.As<ir::LoopOp>();
+  if (!loop || !loop.is_counted() || ExtendsOldTensor(loop)) return std::nullopt;
   const int64_t bytes = WeightBytesOfStep(loop);
+  if (!Range{bytes, bytes}.Within(target.paired_weight_bytes)) return std::nullopt;
   // Only tensors can pass between threads.
   ir::Bundle crossing = ir::CapturesOf({.params = {}, .ops = {&op}, .yields = {}});
   crossing.Append(op.results);
   const auto is_object = [](const Value* value) { return value->type.is_object; };
-  if (bytes < kMinWeightBytes || bytes > kMaxWeightBytes ||
-      std::ranges::any_of(crossing.values, is_object))
-    return std::nullopt;
-  return loop.dims[ir::kLoopTripCount];
+  return std::ranges::any_of(crossing.values, is_object) ? std::nullopt
+                                                         : std::optional(loop.trip_count());
 }
 
 Op* MakePair(ir::Module& module, Op* first, Op* second) {
-  Op pair = {.kind = OpKind::kPair, .source = first->source};
-  for (Op* op : {first, second}) {
-    pair.results.Append(TakeResults(module, *op));
-    Block* region = pair.regions.emplace_back(module.NewBlock());
-    region->ops = {op};
-    region->yields = op->results;
-  }
-  return module.NewOp(std::move(pair));
+  ir::Bundle results = TakeResults(module, *first);
+  results.Append(TakeResults(module, *second));
+  Block* first_block = BlockOf(module, {first});
+  return module.NewOp(ir::PairOp::Make(first_block, BlockOf(module, {second})), results,
+                      first->source);
 }
 
 // Pairs the op at `position` with a later one, if there is one to be had.
-void PairFrom(ir::Module& module, std::vector<Op*>& ops, int position) {
-  const std::optional<Dim> length = LengthOf(*ops[position]);
+void PairFrom(ir::Module& module, const TargetInfo& target, std::vector<Op*>& ops, int position) {
+  const std::optional<Dim> length = LengthOf(*ops[position], target);
   if (!length) return;
   ir::Definitions needs_first;
   needs_first.Add(ops[position]->results);
@@ -90,7 +79,7 @@ void PairFrom(ir::Module& module, std::vector<Op*>& ops, int position) {
   for (int i = position + 1; i < std::min(Count(ops), position + kMaxOpsBetween); ++i) {
     Op* op = ops[i];
     const bool must_wait = needs_first.UsedBy(*op);
-    if (!must_wait && LengthOf(*op) == length) {
+    if (!must_wait && LengthOf(*op, target) == length) {
       before.push_back(MakePair(module, ops[position], op));
       before.insert(before.end(), after.begin(), after.end());
       std::ranges::copy(before, ops.begin() + position);
@@ -105,16 +94,18 @@ void PairFrom(ir::Module& module, std::vector<Op*>& ops, int position) {
 }
 
 // Not within loops, where waking a thread could cost more than the pair takes.
-void PairWithin(ir::Module& module, Block& block) {
+void PairWithin(ir::Module& module, const TargetInfo& target, Block& block) {
   for (int i = 0; i < Count(block.ops); ++i) {
-    PairFrom(module, block.ops, i);
-    if (block.ops[i]->kind != OpKind::kIf) continue;
-    for (Block* region : block.ops[i]->regions) PairWithin(module, *region);
+    PairFrom(module, target, block.ops, i);
+    if (!block.ops[i]->As<ir::IfOp>()) continue;
+    for (Block* region : block.ops[i]->regions) PairWithin(module, target, *region);
   }
 }
 
 }  // namespace
 
-void PairLoops(ir::Module& module) { PairWithin(module, *module.functions[0].body); }
+void PairLoops(ir::Module& module, const Options& options) {
+  PairWithin(module, options.target, module.entry());
+}
 
 }  // namespace limber::passes

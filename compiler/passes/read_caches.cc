@@ -3,54 +3,48 @@
 //
 //   q @ (repeat(k) * s)^T   =>   merge(split(q * s) @ k^T), with k broadcast over each group
 
-#include <algorithm>
-
 #include "compiler/passes/editing.h"
 #include "compiler/passes/passes.h"
 #include "ir/analysis.h"
 #include "ir/core/dim_math.h"
-#include "ir/core/limits.h"
+#include "ir/pattern.h"
 
 namespace limber::passes {
 namespace {
 
-using ir::Op;
-using ir::OpKind;
 using ir::Value;
+using ir::pattern::Pattern;
 
-bool IsRearrangedCache(const Value* value) {
-  while (value->DefinedBy(OpKind::kView) || value->DefinedBy(OpKind::kReshape))
-    value = value->def->operands[0];
-  return value->DefinedBy(OpKind::kConcat) != nullptr;
-}
-
-// A value as a view of `base`, which may be the value itself.
-struct Viewed {
-  explicit Viewed(Value* value) : base(value), coordinates(ir::ViewIndices(value->rank())) {
-    if (const Op* view = value->DefinedBy(OpKind::kView)) {
-      base = view->operands[0];
-      coordinates = view->dims;
-    }
-  }
-
-  Value* base;
-  Dims coordinates;
+// The operands of a matmul as it is rewritten.
+struct Product {
+  Value* lhs;
+  Value* rhs;
 };
 
-// Moves a scalar factor from the cache to the left-hand side.
-bool MoveScale(ir::Builder& builder, Value*& lhs, Value*& rhs) {
-  const Viewed viewed(rhs);
-  const Op* scaled = viewed.base->DefinedBy(OpKind::kMap);
-  if (scaled == nullptr || scaled->attrs.fn != ScalarFn::kMul) return false;
-  for (const int side : {0, 1}) {
-    Value* factor = ir::BaseOf(scaled->operands[side]);
-    Value* cache = scaled->operands[1 - side];
-    if (ir::StaticElementCount(factor->type) != 1 || !IsRearrangedCache(cache)) continue;
-    lhs = builder.Map(ScalarFn::kMul, {lhs, builder.Splat(factor, lhs->dims())});
-    rhs = builder.View(cache, rhs->dims(), viewed.coordinates);
-    return true;
-  }
-  return false;
+// What a decoder keeps from step to step, and so has in memory: it has just been extended or
+// written to, maybe under a branch.
+Pattern Cache() {
+  using ir::OpKind, ir::pattern::MadeBy;
+  return Rearranged(MadeBy(OpKind::kConcat) | MadeBy(OpKind::kScatter) | MadeBy(OpKind::kIf));
+}
+
+// One number everywhere, though maybe not a constant.
+bool IsUniform(const Value* value) {
+  const auto view = value->MadeBy<ir::ViewOp>();
+  return ir::StaticElementCount((view ? view.source() : value)->type) == 1;
+}
+
+// Moves a factor or a divisor from the cache to the left-hand side.
+bool MoveScale(ir::Builder& builder, Product& product) {
+  Value *scaled = nullptr, *cache = nullptr, *scale = nullptr;
+  const Pattern number = scale & ir::pattern::Such(IsUniform);
+  if (!Rearranged(scaled & ((cache & Cache()) * number | (cache & Cache()) / number))
+           .Matches(product.rhs))
+    return false;
+  product.lhs = builder.Map(scaled->MadeBy<ir::MapOp>().fn(),
+                            {product.lhs, builder.Splat(ir::BaseOf(scale), product.lhs->dims())});
+  product.rhs = Rebuilt(builder, product.rhs, scaled, cache);
+  return true;
 }
 
 Dims SplitAt(Dims dims, int axis, const Dim& outer, const Dim& inner) {
@@ -59,61 +53,51 @@ Dims SplitAt(Dims dims, int axis, const Dim& outer, const Dim& inner) {
   return dims;
 }
 
-// The axis of the reshape's result that holds each slice of a cache several times in a row.
-std::optional<int> RepeatedAxis(const Op& reshape) {
-  const Op* broadcast = reshape.operands[0]->DefinedBy(OpKind::kView);
-  if (broadcast == nullptr || !IsRearrangedCache(broadcast->result())) return std::nullopt;
-  const Dims& from = broadcast->result()->dims();
-  const Dims& to = reshape.result()->dims();
-  for (int axis = 0; axis + 1 < Count(from) && axis < Count(to); ++axis) {
-    const auto varies = [&](const Dim& coordinate) {
-      return coordinate.Uses(ir::ViewIndex(axis + 1));
-    };
-    if (from == SplitAt(to, axis, from[axis], from[axis + 1]) &&
-        to[axis] == from[axis] * from[axis + 1] && std::ranges::none_of(broadcast->dims, varies))
-      return axis;
+// n, if a coordinate is div(index, n) or mod(index, n), as where heads are repeated or tiled.
+std::optional<Dim> PeriodOf(const Dim& index, const Dims& coordinates) {
+  for (const Dim& coordinate : coordinates) {
+    const Atom* atom = coordinate.AsAtom();
+    const bool divides =
+        atom && (atom->kind == AtomKind::kFloorDiv || atom->kind == AtomKind::kFloorMod);
+    if (divides && atom->operands.front() == index && atom->operands.back().is_constant())
+      return atom->operands.back();
   }
   return std::nullopt;
 }
 
-// Splits the batch axis of both operands along which the cache is repeated.
-bool SplitGroups(ir::Builder& builder, Value*& lhs, Value*& rhs) {
-  const Viewed viewed(rhs);
-  const Op* reshape = viewed.base->DefinedBy(OpKind::kReshape);
-  const std::optional<int> repeated = reshape ? RepeatedAxis(*reshape) : std::nullopt;
-  if (!repeated || rhs->rank() >= kMaxRank) return false;
-  Value* grouped = reshape->operands[0];
-  const Dim& groups = grouped->dims()[*repeated];
-  const Dim& copies = grouped->dims()[*repeated + 1];
-  for (int axis = 0; axis + 2 < rhs->rank(); ++axis) {
-    if (viewed.coordinates[*repeated] != ir::ViewIndex(axis) ||
-        rhs->dims()[axis] != groups * copies)
-      continue;
-    Dims position = ir::ViewIndices(rhs->rank() + 1);
-    const Dim group = position[axis];
-    const Dim copy = position[axis + 1];
+// Splits the batch axis of both operands along which the right-hand side repeats itself, which
+// leaves plain strides.
+bool SplitGroups(ir::Builder& builder, Product& product) {
+  const auto view = product.rhs->MadeBy<ir::ViewOp>();
+  const Dims& dims = product.rhs->dims();
+  for (int axis = 0; view && axis + 2 < Count(dims) && Count(dims) < kMaxRank; ++axis) {
+    const std::optional<Dim> inner = PeriodOf(ir::ViewIndex(axis), view.coordinates());
+    const std::optional<Dim> outer = inner ? DivideExactly(dims[axis], *inner) : std::nullopt;
+    if (!outer) continue;
+    const Dims split = SplitAt(dims, axis, *outer, *inner);
+    // Only indices that know their bounds let the division cancel.
+    Dims position = ir::ViewIndicesWithin(split);
+    position[axis + 1] = position[axis] * *inner + position[axis + 1];
     position.erase(position.begin() + axis);
-    position[axis] = group * copies + copy;
-    rhs = builder.View(
-        grouped, SplitAt(rhs->dims(), axis, groups, copies),
-        SplitAt(ir::ViewCoordinates(viewed.coordinates, position), *repeated, group, copy));
-    lhs = builder.Reshape(lhs, SplitAt(lhs->dims(), axis, groups, copies));
+    const Dims coordinates = ir::ViewCoordinates(ir::ViewCoordinates(view.coordinates(), position),
+                                                 ir::ViewIndices(Count(split)));
+    product = {builder.Reshape(product.lhs, SplitAt(product.lhs->dims(), axis, *outer, *inner)),
+               builder.View(view.source(), split, coordinates)};
     return true;
   }
   return false;
 }
 
+ops::Tensor ReadInPlace(ops::Composer& c, ir::MatMulOp matmul) {
+  Product product = {matmul.lhs(), matmul.rhs()};
+  while (MoveScale(c, product) || SplitGroups(c, product)) {
+  }
+  return product.rhs == matmul.rhs() ? ops::Tensor()
+                                     : ops::Tensor(c, c.MatMul(product.lhs, product.rhs));
+}
+
 }  // namespace
 
-void ReadCachesInPlace(ir::Module& module) {
-  RebuildBlocks(module, [](ir::Builder& builder, Op& op) {
-    if (op.kind != OpKind::kMatMul) return Keep(builder, op);
-    Value* lhs = op.operands[0];
-    Value* rhs = op.operands[1];
-    const bool is_unscaled = MoveScale(builder, lhs, rhs);
-    if (!SplitGroups(builder, lhs, rhs) && !is_unscaled) return Keep(builder, op);
-    Redefine(builder, op.result(), builder.MatMul(lhs, rhs));
-  });
-}
+void ReadCachesInPlace(ir::Module& module) { ReplaceEach<ir::MatMulOp>(module, ReadInPlace); }
 
 }  // namespace limber::passes

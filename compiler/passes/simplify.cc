@@ -19,7 +19,7 @@ namespace {
 using ir::Block;
 using ir::Bundle;
 using ir::Op;
-using ir::OpKind;
+
 using ir::Value;
 
 class Simplifier {
@@ -65,7 +65,8 @@ class Simplifier {
 
   Value* New(Value* value) {
     Value*& copy = values_[value];
-    if (copy == nullptr) copy = builder_.Constant(value->type, value->def->attrs.data);
+    if (copy == nullptr)
+      copy = builder_.Constant(value->type, value->MadeBy<ir::ConstantOp>().data());
     return copy;
   }
 
@@ -113,12 +114,13 @@ class Simplifier {
       builder_.set_source(op->source);
       if (has_failed) {
         Skip(*op);
-      } else if (op->kind == OpKind::kLoop) {
-        CopyLoop(*op);
-      } else if (op->kind == OpKind::kIf) {
-        CopyIf(*op);
+      } else if (const auto loop = op->As<ir::LoopOp>()) {
+        CopyLoop(loop);
+      } else if (const auto branch = op->As<ir::IfOp>()) {
+        CopyIf(branch);
       } else {
-        has_failed = op->kind == OpKind::kCheck && New(op->dims[0]) == 0;
+        const auto check = op->As<ir::CheckOp>();
+        has_failed = check && New(check.condition()) == 0;
         CopyOp(*op);
       }
     }
@@ -156,19 +158,21 @@ class Simplifier {
 
   void CopyOp(const Op& op) {
     // An expression that has shrunk may no longer need its symbol, which would hide its parts.
-    if (op.kind == OpKind::kLet && New(op.dims[0]).complexity() < op.dims[0].complexity())
-      return Bind(op.results.dims[0], builder_.Abbreviate(New(op.dims[0])));
+    if (const auto let = op.As<ir::LetOp>();
+        let && New(let.value()).complexity() < let.value().complexity())
+      return Bind(let.symbol(), builder_.Abbreviate(New(let.value())));
     std::vector<Block*> regions;
     for (const Block* region : op.regions) regions.push_back(CopyRegion(*region, 1));
     FreshSymbols(op.results.dims);
     Bind(op.results, Create(op, std::move(regions)));
   }
 
-  void CopyIf(const Op& op) {
-    const Dim condition = builder_.Decide(New(op.dims[0]));
-    if (condition.is_constant()) return Bind(op.results, CopyBody(*op.regions[condition == 0]));
-    Block* then_block = CopyRegion(*op.regions[0], condition);
-    Block* else_block = CopyRegion(*op.regions[1], Not(condition));
+  void CopyIf(ir::IfOp branch) {
+    const Op& op = *branch;
+    const Dim condition = builder_.Decide(New(branch.condition()));
+    if (condition.is_constant()) return Bind(op.results, CopyBody(branch.side(condition != 0)));
+    Block* then_block = CopyRegion(branch.then_block(), condition);
+    Block* else_block = CopyRegion(branch.else_block(), Not(condition));
     FreshSymbols(op.results.dims);
     Bundle results = Create(op, {then_block, else_block});
     // What is the same either way was made outside, and need not pass through.
@@ -183,59 +187,56 @@ class Simplifier {
     Bind(op.results, results);
   }
 
-  void CopyLoop(const Op& op) {
-    const Block& old_body = *op.regions[0];
-    const Dim trip_count = New(op.dims[ir::kLoopTripCount]);
-    const Dim entered = builder_.Decide(New(IsEntered(op)));
-    const Bundle first = New(Bundle{op.operands, FirstIteration(op)});
-    const auto carried = [](Bundle bundle) {
-      bundle.dims.erase(bundle.dims.begin());
-      return bundle;
-    };
-    if (entered == 0) return Bind(op.results, carried(first));
+  void CopyLoop(ir::LoopOp loop) {
+    const Dim trip_count = New(loop.trip_count());
+    const Dim entered = builder_.Decide(New(loop.is_entered()));
+    const Bundle first = New(loop.first());
+    if (entered == 0) return Bind(loop->results, first);
     if (entered == 1 && trip_count == 1) {
-      Bind(old_body.params, first);
-      return Bind(op.results, carried(CopyBody(old_body)));
+      Bind(loop.counter(), 0);
+      Bind(loop.current(), first);
+      CopyBody(loop.body());
+      return Bind(loop->results, New(loop.next()));
     }
 
-    const ir::Definitions in_body(old_body);
+    const ir::Definitions in_body(loop.body());
     std::vector<std::optional<Dim>> steps;
-    for (int i = 0; i < Count(op.results.dims); ++i) {
-      const std::optional<Dim> step = ir::InductionStep(old_body, i, in_body);
+    for (int slot = 0; slot < loop.num_integers(); ++slot) {
+      const std::optional<Dim> step = ir::InductionStep(loop.body(), slot, in_body);
       steps.push_back(step ? std::optional(New(*step)) : std::nullopt);
     }
-    Block* body = CopyLoopBody(old_body, first, steps, trip_count);
-    FreshSymbols(op.results.dims);
-    Bundle results = Create(op, {body});
-    for (int i = 0; i < Count(steps); ++i) {
-      if (steps[i] == 0 || (steps[i] && ir::IsCounted(op))) {
-        results.dims[i] = first.dims[ir::kBodyFirstCarry + i] + *steps[i] * Max(trip_count, 0);
-      }
+    Block* body = CopyLoopBody(loop, first, steps, trip_count);
+    FreshSymbols(loop->results.dims);
+    Bundle results = Create(*loop, {body});
+    for (int slot = 0; slot < loop.num_integers(); ++slot) {
+      if (steps[slot] == 0 || (steps[slot] && loop.is_counted()))
+        results.dims[slot] = first.dims[slot] + *steps[slot] * Max(trip_count, 0);
     }
-    for (int i = 0; i < Count(results.values); ++i) {
-      if (old_body.yields.values[i] == old_body.params.values[i])
-        results.values[i] = first.values[i];
+    for (int slot = 0; slot < loop.num_values(); ++slot) {
+      if (loop.value(slot).next == loop.value(slot).current)
+        results.values[slot] = first.values[slot];
     }
-    Bind(op.results, results);
+    Bind(loop->results, results);
   }
 
-  Block* CopyLoopBody(const Block& old, const Bundle& first,
+  Block* CopyLoopBody(ir::LoopOp loop, const Bundle& first,
                       const std::vector<std::optional<Dim>>& steps, const Dim& trip_count) {
     ir::Builder::Scope* outer = builder_.scope();
-    builder_.set_scope(builder_.NewScope(outer));
-    Block* body = builder_.scope()->block;
-    body->params.dims = FreshSymbols(old.params.dims);
-    const Dim counter = body->params.dims[ir::kBodyCounter] = module_.NewCounter(trip_count);
-    Bind(old.params.dims[ir::kBodyCounter], counter);
-    for (int i = 0; i < Count(steps); ++i) {
-      const int slot = ir::kBodyFirstCarry + i;
-      if (steps[i]) Bind(old.params.dims[slot], first.dims[slot] + *steps[i] * counter);
+    Block* body = ir::LoopOp::NewBody(module_, trip_count);
+    builder_.set_scope(builder_.NewScope(outer, body));
+    const Dim counter = ir::LoopOp::CounterOf(*body);
+    Bind(loop.counter(), counter);
+    Bundle current = {.dims = FreshSymbols(loop.current().dims)};
+    for (int slot = 0; slot < loop.num_integers(); ++slot) {
+      if (steps[slot]) Bind(loop.integer(slot).current, first.dims[slot] + *steps[slot] * counter);
     }
-    body->params.values = FreshValues(old.params.values);
-    for (int i = 0; i < Count(first.values); ++i) {
-      if (old.yields.values[i] == old.params.values[i]) Bind(old.params.values[i], first.values[i]);
+    current.values = FreshValues(loop.current().values);
+    for (int slot = 0; slot < loop.num_values(); ++slot) {
+      const ir::Carry<Value*> carry = loop.value(slot);
+      if (carry.next == carry.current) Bind(carry.current, first.values[slot]);
     }
-    body->yields = CopyBody(old);
+    ir::LoopOp::Bind(*body, current);
+    body->yields = CopyBody(loop.body());
     builder_.set_scope(outer);
     return body;
   }

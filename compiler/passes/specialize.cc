@@ -23,7 +23,7 @@ namespace {
 
 using ir::Block;
 using ir::Op;
-using ir::OpKind;
+
 using ir::Value;
 
 // Small enough that products of a few sizes provably do not overflow.
@@ -32,7 +32,8 @@ constexpr Range kUsualExtents = {1, 1 << 20};
 bool HasBatchedMatMul(const Block& block) {
   bool found = false;
   ir::ForEachOp(block, [&](const Op& op) {
-    found |= op.kind == OpKind::kMatMul && op.operands[1]->rank() > 2;
+    const auto matmul = op.As<ir::MatMulOp>();
+    found |= matmul && matmul.is_batched();
   });
   return found;
 }
@@ -48,11 +49,18 @@ int CountCopies(const Block& block) {
   }
   int copies = 0;
   for (auto op = ops.rbegin(); op != ops.rend(); ++op) {
-    if (ir::IsTensorOp((*op)->kind) && !used.contains((*op)->result())) continue;
+    if (ir::IsFusible((*op)->kind) && !used.contains((*op)->result())) continue;
     used.insert((*op)->operands.begin(), (*op)->operands.end());
-    copies += (*op)->kind == OpKind::kReshape && (*op)->operands[0]->DefinedBy(OpKind::kView);
+    const auto reshape = (*op)->As<ir::ReshapeOp>();
+    copies += reshape && reshape.source()->MadeBy<ir::ViewOp>();
   }
   return copies;
+}
+
+bool UnpacksInputTensor(const Op& op) {
+  const auto unpack = op.As<ir::UnpackOp>();
+  return unpack && unpack.record()->def == nullptr && op.results.values.size() == 1 &&
+         !op.result()->type.is_object;
 }
 
 // What the usual version takes for granted.
@@ -68,8 +76,7 @@ struct Assumptions {
     const Dim usual = Clamp(extent, kUsualExtents.min, kUsualExtents.max);
     conditions.push_back(Equal(extent, usual));
     values.push_back(module.NewSymbol(kUsualExtents, label));
-    definitions.push_back(module.NewOp(
-        {.kind = OpKind::kLet, .dims = {usual}, .results = {.dims = {values.back()}}}));
+    definitions.push_back(module.NewOp(ir::LetOp::Make(values.back(), usual)));
   }
 
   Dims symbols;
@@ -82,7 +89,7 @@ struct Assumptions {
 }  // namespace
 
 void SpecializeForUsualSizes(ir::Module& module) {
-  Block& main = *module.functions[0].body;
+  Block& main = module.entry();
   const int copies = HasBatchedMatMul(main) ? CountCopies(main) : 0;
   if (copies == 0) return;
 
@@ -92,12 +99,7 @@ void SpecializeForUsualSizes(ir::Module& module) {
   Block* general = module.NewBlock();
   general->yields = main.yields;
   for (Op* op : main.ops) {
-    const auto input = op->kind == OpKind::kUnpack
-                           ? std::ranges::find(main.params.values, op->operands[0])
-                           : main.params.values.end();
-    if (input == main.params.values.end() ||
-        module.signature.inputs[input - main.params.values.begin()].spec.kind !=
-            ValueKind::kTensor) {
+    if (!UnpacksInputTensor(*op)) {
       general->ops.push_back(op);
       continue;
     }
@@ -117,7 +119,7 @@ void SpecializeForUsualSizes(ir::Module& module) {
   builder.set_scope(builder.NewScope(nullptr, &main));
   Dim holds = 1;
   for (const Dim& condition : assumed.conditions) holds = builder.Abbreviate(And(holds, condition));
-  main.yields = builder.Create({.kind = OpKind::kIf, .dims = {holds}, .regions = {usual, general}},
+  main.yields = builder.Create(ir::IfOp::Make(holds, usual, general),
                                std::vector(main.yields.values.size(), ir::Type::Object()));
 }
 

@@ -8,7 +8,7 @@
 namespace limber::passes {
 
 using ir::Op;
-using ir::OpKind;
+
 using ir::Value;
 
 bool IterationVectorizer::UsesOnlyCounter(const Dim& dim) const {
@@ -35,7 +35,7 @@ ir::Values IterationVectorizer::Batched(absl::Span<Value* const> values) {
 }
 
 Value* IterationVectorizer::Vectorize(const Op& op) {
-  if (!ir::IsTensorOp(op.kind) || op.kind == OpKind::kRoutine || op.result()->rank() >= kMaxRank ||
+  if (!ir::IsFusible(op.kind) || op.result()->rank() >= kMaxRank ||
       varying_.UsedBy(op.result()->dims()) ||
       !std::ranges::all_of(op.operands,
                            [&](const Value* x) { return IsKnown(x) && x->rank() < kMaxRank; }) ||
@@ -50,36 +50,33 @@ Value* IterationVectorizer::Vectorize(const Op& op) {
 
 Value* IterationVectorizer::Build(const Op& op) {
   const Dims dims = WithBatch(op.result()->dims());
-  switch (op.kind) {
-    case OpKind::kView: return BuildView(op);
-    case OpKind::kFromDims: return BuildFromDims(op);
-    case OpKind::kGather: return BuildGather(op);
-    case OpKind::kMap:
-      return builder_.Map(*op.attrs.fn, Batched(op.operands), op.result()->dtype());
-    case OpKind::kReshape: return builder_.Reshape(Batched(op.operands[0]), dims);
-    case OpKind::kConcat: return builder_.Concat(Batched(op.operands), op.attrs.index + 1);
-    case OpKind::kReduce: {
-      std::vector<int> axes = op.attrs.axes;
-      for (int& axis : axes) ++axis;
-      return builder_.Reduce(*op.attrs.fn, Batched(op.operands[0]), axes);
-    }
-    case OpKind::kMatMul: {
-      const bool shares_weights = op.operands[1]->rank() == 2 && !varying_.Contains(op.operands[1]);
-      return shares_weights ? builder_.MatMul(Batched(op.operands[0]), op.operands[1]) : nullptr;
-    }
-    default: return nullptr;
+  if (const auto view = op.As<ir::ViewOp>()) return BuildView(view);
+  if (const auto from_dims = op.As<ir::FromDimsOp>()) return BuildFromDims(from_dims);
+  if (const auto gather = op.As<ir::GatherOp>()) return BuildGather(gather);
+  if (const auto map = op.As<ir::MapOp>())
+    return builder_.Map(map.fn(), Batched(map.arguments()), op.result()->dtype());
+  if (const auto reshape = op.As<ir::ReshapeOp>())
+    return builder_.Reshape(Batched(reshape.source()), dims);
+  if (const auto concat = op.As<ir::ConcatOp>(); concat && !varying_.UsedBy(concat.ends()))
+    return builder_.Concat(Batched(concat.pieces()), concat.axis() + 1, concat.ends());
+  if (const auto reduce = op.As<ir::ReduceOp>()) {
+    std::vector<int> axes = reduce.axes();
+    for (int& axis : axes) ++axis;
+    return builder_.Reduce(reduce.fn(), Batched(reduce.source()), axes);
   }
+  const auto matmul = op.As<ir::MatMulOp>();
+  const bool shares_weights = matmul && !matmul.is_batched() && !varying_.Contains(matmul.rhs());
+  return shares_weights ? builder_.MatMul(Batched(matmul.lhs()), matmul.rhs()) : nullptr;
 }
 
-Value* IterationVectorizer::BuildView(const Op& op) {
-  Value* x = op.operands[0];
-  const Dims& dims = op.result()->dims();
+Value* IterationVectorizer::BuildView(ir::ViewOp view) {
+  Value* x = view.source();
+  const Dims& dims = view.result()->dims();
   const Dims indices = ir::ViewIndices(Count(dims) + 1);
-  Dims bounded;
-  for (int axis = 0; axis < Count(dims); ++axis)
-    bounded.push_back(Dim::Counter(-1 - axis, dims[axis]));
-  const Dims in_one_iteration = ir::ViewCoordinates(op.dims, bounded);
-  Dims coordinates = ir::ViewCoordinates(op.dims, absl::MakeConstSpan(indices).subspan(1));
+  const Dims in_one_iteration =
+      ir::ViewCoordinates(view.coordinates(), ir::ViewIndicesWithin(dims));
+  Dims coordinates =
+      ir::ViewCoordinates(view.coordinates(), absl::MakeConstSpan(indices).subspan(1));
   for (int axis = 0; axis < x->rank(); ++axis) {
     if (!coordinates[axis].Uses(counter_)) continue;
     coordinates[axis] = coordinates[axis].Substitute(counter_, counter_ + indices[0]);
@@ -97,23 +94,23 @@ Value* IterationVectorizer::BuildView(const Op& op) {
   return builder_.View(Batched(x), WithBatch(dims), coordinates);
 }
 
-Value* IterationVectorizer::BuildFromDims(const Op& op) {
+Value* IterationVectorizer::BuildFromDims(ir::FromDimsOp op) {
   const std::optional<Dim> step =
-      op.dims.size() == 1 ? op.dims[0].CoefficientOf(counter_) : std::nullopt;
+      op.elements().size() == 1 ? op.elements().front().CoefficientOf(counter_) : std::nullopt;
   if (!step) return nullptr;
   const auto repeated = [&](const Dim& dim) {
     return builder_.Splat(builder_.FromDims({DType::kI64}, {dim}), {count_});
   };
   Value* offsets = builder_.Map(ScalarFn::kMul, {builder_.Iota(count_), repeated(*step)});
-  Value* values = builder_.Map(ScalarFn::kAdd, {offsets, repeated(op.dims[0])});
+  Value* values = builder_.Map(ScalarFn::kAdd, {offsets, repeated(op.elements().front())});
   return builder_.Reshape(builder_.Map(ScalarFn::kCast, {values}, op.result()->dtype()),
                           WithBatch(op.result()->dims()));
 }
 
-Value* IterationVectorizer::BuildGather(const Op& op) {
-  Value* data = op.operands[0];
-  const ir::Values indices(op.operands.begin() + 1, op.operands.end());
-  const int axis = op.attrs.index;
+Value* IterationVectorizer::BuildGather(ir::GatherOp gather) {
+  Value* data = gather.data();
+  const ir::Values indices = gather.indices();
+  const int axis = gather.axis();
   if (!varying_.Contains(data))
     return builder_.MoveAxis(builder_.Gather(data, axis, Batched(indices)), axis, 0);
   return varying_.ContainsAnyOf({indices}) ? nullptr

@@ -36,9 +36,9 @@ class IterationVectorizer {
   ir::Values Batched(absl::Span<ir::Value* const> values);
 
   ir::Value* Build(const ir::Op& op);
-  ir::Value* BuildView(const ir::Op& op);
-  ir::Value* BuildFromDims(const ir::Op& op);
-  ir::Value* BuildGather(const ir::Op& op);
+  ir::Value* BuildView(ir::ViewOp view);
+  ir::Value* BuildFromDims(ir::FromDimsOp op);
+  ir::Value* BuildGather(ir::GatherOp gather);
 
   ir::Builder& builder_;
   const ir::Definitions& varying_;

@@ -13,12 +13,10 @@ namespace limber::passes {
 // weights would take minutes.
 class WeightMatrix {
  public:
-  // Nothing if the op is no such matmul.
-  static std::optional<WeightMatrix> Of(const ir::Op& op) {
-    if (op.kind != ir::OpKind::kMatMul || !fusion::HasPackedWeights(op) ||
-        op.operands[1]->dtype() != DType::kF32)
-      return std::nullopt;
-    return WeightMatrix(*fusion::StridedOf(op.operands[1]), op.operands[1]->dims());
+  // Nothing if the value is no such matrix.
+  static std::optional<WeightMatrix> Of(ir::Value* value) {
+    if (!fusion::IsWeightMatrix(value) || value->dtype() != DType::kF32) return std::nullopt;
+    return WeightMatrix(*fusion::StridedOf(value), value->dims());
   }
 
   int64_t depth() const { return depth_; }
@@ -40,7 +38,7 @@ class WeightMatrix {
 
  private:
   WeightMatrix(const fusion::Strided& weights, const Dims& dims)
-      : data_(weights.base->def->attrs.data.data() + 4 * weights.offset.constant()),
+      : data_(weights.base->MadeBy<ir::ConstantOp>().data().data() + 4 * weights.offset.constant()),
         depth_stride_(weights.strides[0].constant()),
         column_stride_(weights.strides[1].constant()),
         depth_(dims[0].constant()),

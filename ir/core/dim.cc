@@ -87,10 +87,8 @@ std::string AtomText(const Atom& atom) {
   if (atom.kind == AtomKind::kSymbol) {
     return atom.label.empty() ? absl::StrCat("s", atom.id) : atom.label;
   }
-  constexpr const char* kNames[] = {"",     "div",   "mod",    "min",      "max",
-                                    "less", "equal", "select", "broadcast"};
   const std::string operands = ToString(atom.operands);
-  return absl::StrCat(kNames[static_cast<int>(atom.kind)], "(",
+  return absl::StrCat(kAtomRows[static_cast<int>(atom.kind)].name, "(",
                       operands.substr(1, operands.size() - 2), ")");
 }
 

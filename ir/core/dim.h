@@ -105,6 +105,14 @@ enum class AtomKind : uint8_t {
   kBroadcast,  // The first operand that is not 1, or 1.
 };
 
+struct AtomRow {
+  const char* name;
+  int arity;  // -1 for any.
+};
+inline constexpr AtomRow kAtomRows[] = {{"", 0},      {"div", 2},    {"mod", 2},
+                                        {"min", 2},   {"max", 2},    {"less", 2},
+                                        {"equal", 2}, {"select", 3}, {"broadcast", -1}};
+
 struct Atom {
   AtomKind kind = AtomKind::kSymbol;
   Dims operands = {};

@@ -22,7 +22,10 @@ namespace limber {
   /* (float32 corners[batch, n, 4], scores[batch, classes, n], thresholds[2]; batch, classes, */   \
   /* n, limit) -> int64 chosen[batch * classes * limit, 3], int64 count[1]. The thresholds are */  \
   /* for overlap and for score. */                                                                 \
-  X(SuppressOverlaps, "suppress_overlaps", 2, 3, 4)
+  X(SuppressOverlaps, "suppress_overlaps", 2, 3, 4)                                                \
+  /* (x[rows, samples, parts]; rows, samples, parts, length, bins, inverse) -> [rows, bins, 2], */ \
+  /* in float32 or float64: the graph's `fourier` op. */                                           \
+  X(Fourier, "fourier", 1, 1, 6)
 // clang-format on
 
 enum class Routine : uint8_t {

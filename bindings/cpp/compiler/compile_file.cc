@@ -102,6 +102,7 @@ absl::Status CompileFile(const std::string& model, const std::string& output,
                    CompileModule(std::move(module),
                                  {.target = is_for_cuda ? vm::Target::kCuda : vm::Target::kCpu,
                                   .weights = weights,
+                                  .disabled_passes = hooks.disabled_passes,
                                   .verify_each = hooks.after_pass != nullptr,
                                   .before_pass = hooks.on_stage,
                                   .after_pass = hooks.after_pass}));

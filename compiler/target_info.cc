@@ -1,0 +1,63 @@
+#include "compiler/target_info.h"
+
+#include "ir/core/dim_math.h"
+
+namespace limber {
+namespace {
+
+// Shorter transforms are faster as products with the DFT's matrix, and so are those with a larger
+// prime factor, since the FFT takes time in proportion to it.
+constexpr int64_t kLeastFftLength = 1024;
+constexpr int64_t kLargestFftFactor = 64;
+
+bool SuitsFft(const Dim& length) {
+  if (!length.is_constant()) return true;
+  int64_t rest = length.constant();
+  if (rest < kLeastFftLength) return false;
+  for (int64_t factor = 2; factor <= kLargestFftFactor; ++factor) {
+    while (rest % factor == 0) rest /= factor;
+  }
+  return rest == 1;
+}
+
+ir::Value* TakeOnCpu(ir::Builder& builder, const ir::Op& composite) {
+  const auto fourier = composite.As<ir::FourierOp>();
+  if (!fourier || !SuitsFft(fourier.length())) return nullptr;
+  const absl::Span<const Dim> dims = fourier.signal()->dims();
+  const Dims parameters = {Product(dims.first(dims.size() - 2)),
+                           dims[dims.size() - 2],
+                           dims.back(),
+                           fourier.length(),
+                           fourier.bins(),
+                           fourier.is_inverse()};
+  return builder.CreateOne(ir::RoutineOp::Make(Routine::kFourier, {fourier.signal()}, parameters),
+                           fourier.result()->type);
+}
+
+ir::Value* TakeNothing(ir::Builder& /*builder*/, const ir::Op& /*composite*/) { return nullptr; }
+
+constexpr TargetInfo kCpu = {.target = vm::Target::kCpu,
+                             .rows_in_chunk = 192,
+                             .paired_weight_bytes = {1 << 10, 768 << 10},
+                             .least_narrow_elements = 4096,
+                             .least_product_depth = 16,
+                             .least_folded_size = 32,
+                             .packs_float32 = true,
+                             .take = TakeOnCpu};
+
+constexpr TargetInfo kCuda = {.target = vm::Target::kCuda,
+                              .rows_in_chunk = 4096,
+                              .paired_weight_bytes = {1, 0},  // A session has one stream.
+                              .least_narrow_elements = 4096,
+                              .least_product_depth = 16,
+                              .least_folded_size = 32,
+                              .packs_float32 = false,
+                              .take = TakeNothing};
+
+}  // namespace
+
+const TargetInfo& TargetInfo::Of(vm::Target target) {
+  return target == vm::Target::kCuda ? kCuda : kCpu;
+}
+
+}  // namespace limber
