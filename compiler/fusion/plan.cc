@@ -18,6 +18,7 @@ using Kind = Plan::Outcome::Kind;
 // These bound the time that LLVM takes over one kernel.
 constexpr int kMaxOpsInKernel = 64;
 constexpr int kMaxVariablesInKernel = 40;
+constexpr int kMaxPositionComplexity = 96;
 constexpr int kMaxRepeats = 8;
 constexpr int kMaxFormulaOps = 8;
 constexpr int kMaxSiblings = 4;
@@ -280,7 +281,11 @@ class Planner {
   // Whether the op can be computed in the demand's kernel at all.
   bool Fits(const Op& op, const ir::Block& block, const Demand& demand) {
     const Draft& draft = *demand.draft;
-    if (draft.block != &block || draft.ops >= kMaxOpsInKernel ||
+    const auto is_too_complex = [](const Dim& coordinate) {
+      return coordinate.complexity() > kMaxPositionComplexity;
+    };
+    if (draft.block != &block || std::ranges::any_of(demand.at.coordinates, is_too_complex) ||
+        draft.ops >= kMaxOpsInKernel ||
         draft.space.count() + (op.operands.empty() ? 0 : op.operands.front()->rank()) >
             kMaxVariablesInKernel) {
       return false;

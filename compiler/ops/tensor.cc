@@ -14,7 +14,9 @@ Tensor Stretch(Tensor x, const Dims& dims) {
   Dims coordinates;
   for (int axis = 0; axis < x.rank(); ++axis) {
     const int target = axis + Count(dims) - x.rank();
-    const Dim step = x.dim(axis) == dims[target] ? 1 : NotEqual(x.dim(axis), 1);
+    // A single atom, so that a chain of broadcasts multiplies out to a single term.
+    const Dim step =
+        x.dim(axis) == dims[target] || Equal(x.dim(axis), 1) == 0 ? 1 : Less(1, x.dim(axis));
     coordinates.push_back(ir::ViewIndex(target) * step);
   }
   return x.With(x.composer().View(x.value(), dims, coordinates));

@@ -163,13 +163,15 @@ Dim Dim::Substitute(absl::FunctionRef<std::optional<Dim>(const Atom&)> replaceme
     for (const Dim& operand : atom->operands) operands.push_back(operand.Substitute(replacement));
     return operands == atom->operands ? Dim(atom) : Apply(atom->kind, operands);
   };
-  Dim sum = constant_;
+  int64_t constant = constant_;
+  std::vector<Term> sum;
   for (const Term& term : terms()) {
     Dim product = term.coefficient;
     for (const AtomPtr& factor : term.factors) product = product * substitute_atom(factor);
-    sum = sum + product;
+    constant = WrappingAdd(constant, product.constant());
+    sum.insert(sum.end(), product.terms().begin(), product.terms().end());
   }
-  return sum;
+  return {constant, std::move(sum)};
 }
 
 Dim Dim::Substitute(const Dim& symbol, const Dim& value) const {

@@ -83,6 +83,40 @@ std::pair<Dim, Dim> SplitMultiples(const Dim& a, int64_t divisor) {
           Dim(FloorRemainder(a.constant(), divisor), std::move(rest))};
 }
 
+// Whether `other` can only be 1 or `size`, given that they broadcast, because `size` is 1 only if
+// `other` is too. A length is so beside a slice `[:length]`.
+bool Decides(const Dim& size, const Dim& other) {
+  constexpr int kMaxComplexity = 16;
+  const Atom* atom = size.AsAtom();
+  return atom && atom->kind == AtomKind::kSymbol && other.complexity() <= kMaxComplexity &&
+         other.Substitute(size, 1) == 1;
+}
+
+// The operands become a flat, sorted set, so that the order in which extents meet does not matter.
+Dim BroadcastOfAll(absl::Span<const Dim> extents) {
+  Dims all;
+  for (const Dim& side : extents) {
+    const Atom* atom = side.AsAtom();
+    for (const Dim& extent :
+         atom && atom->kind == AtomKind::kBroadcast ? atom->operands : Dims{side}) {
+      if (extent.is_constant() && extent != 1) return extent;
+      if (extent != 1 && std::ranges::find(all, extent) == all.end()) all.push_back(extent);
+    }
+  }
+  const auto is_not_one = [](const Dim& extent) { return Equal(extent, 1) == 0; };
+  if (const auto found = std::ranges::find_if(all, is_not_one); found != all.end()) return *found;
+  for (int i = Count(all) - 1; i >= 0; --i) {
+    if (all[i].complexity() == 1 && all[i].AsAtom()) continue;
+    const auto decides = [&](const Dim& size) { return Decides(size, all[i]); };
+    if (std::ranges::any_of(all, decides)) all.erase(all.begin() + i);
+  }
+  if (all.size() <= 1) return all.empty() ? 1 : all.front();
+  Range range = all.front().range();
+  for (const Dim& extent : all)
+    range = {std::min(range.min, extent.range().min), std::max(range.max, extent.range().max)};
+  return MakeAtom(AtomKind::kBroadcast, InCanonicalOrder(std::move(all)), range);
+}
+
 bool IsPositiveConstant(const Dim& dim) { return dim.is_constant() && dim.constant() > 0; }
 
 }  // namespace
@@ -218,28 +252,7 @@ Dim Select(const Dim& condition, const Dim& if_true, const Dim& if_false) {
 Dim BroadcastExtent(const Dim& a, const Dim& b) {
   if (a == b || b == 1) return a;
   if (a == 1) return b;
-  if (a.is_constant()) return a;
-  if (b.is_constant()) return b;
-  // A size that is 1 only if the other is too, as a length is beside a slice `[:length]`.
-  const auto decides = [](const Dim& size, const Dim& other) {
-    const Atom* atom = size.AsAtom();
-    return Equal(size, 1) == 0 ||
-           (atom && atom->kind == AtomKind::kSymbol && other.Substitute(size, 1) == 1);
-  };
-  if (decides(a, b)) return a;
-  if (decides(b, a)) return b;
-  // A flat, sorted set, so that the order in which extents meet does not matter.
-  Dims all;
-  for (const Dim& side : {a, b}) {
-    const Atom* atom = side.AsAtom();
-    const bool nested = atom && atom->kind == AtomKind::kBroadcast;
-    for (const Dim& extent : nested ? atom->operands : Dims{side}) {
-      if (std::ranges::find(all, extent) == all.end()) all.push_back(extent);
-    }
-  }
-  const Range range = {std::min(a.range().min, b.range().min),
-                       std::max(a.range().max, b.range().max)};
-  return MakeAtom(AtomKind::kBroadcast, InCanonicalOrder(std::move(all)), range);
+  return BroadcastOfAll({a, b});
 }
 
 Dim Apply(AtomKind kind, absl::Span<const Dim> operands) {
@@ -251,11 +264,7 @@ Dim Apply(AtomKind kind, absl::Span<const Dim> operands) {
     case AtomKind::kLess: return Less(operands[0], operands[1]);
     case AtomKind::kEqual: return Equal(operands[0], operands[1]);
     case AtomKind::kSelect: return Select(operands[0], operands[1], operands[2]);
-    case AtomKind::kBroadcast: {
-      Dim extent = 1;
-      for (const Dim& operand : operands) extent = BroadcastExtent(extent, operand);
-      return extent;
-    }
+    case AtomKind::kBroadcast: return BroadcastOfAll(operands);
     default: LIMBER_UNREACHABLE();
   }
 }
