@@ -218,6 +218,24 @@ def freeze_functions(freezer: Freezer) -> None:
     freezer.add("quotients", freezer.write_relay(QUOTIENTS), {"i": i, "j": j}, {"0": i // j})
 
 
+def freeze_signals(freezer: Freezer) -> None:
+    graph = """g (float[1, n, 1] x) => (float spectrum, float mixed) {
+      spectrum = DFT(x)
+      steps = Range(zero, end, step)
+      table = Sin(steps)
+      mixed = Mul(x, table) }"""
+    scalars = {"zero": 0, "end": 5000, "step": 1}
+    model = freezer.write_onnx(graph, **{k: np.array(v, "f") for k, v in scalars.items()})
+    x = np.array([[[0], [0], [1]]], "f")
+    spectrum = np.fft.fft(x, axis=1)
+    outputs = {
+        "spectrum": np.concatenate([spectrum.real, spectrum.imag], 2).astype("f"),
+        "mixed": x * np.sin(np.arange(5000, dtype="f")),
+    }
+    if freezer.version > 1:
+        freezer.add("signals", model, {"x": x}, outputs)
+
+
 def freeze_ports(freezer: Freezer) -> None:
     inputs = {"n": np.array(3, np.int32), "x": np.array(1, "f")}
     freezer.add("calls", freezer.write_relay(CALLS), inputs, {"0": np.array(6, "f")})
@@ -247,7 +265,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
         freezer = Freezer()
-        for freeze in (freeze_cases, freeze_kernels, freeze_functions, freeze_ports):
+        for freeze in (
+            freeze_cases,
+            freeze_kernels,
+            freeze_functions,
+            freeze_signals,
+            freeze_ports,
+        ):
             freeze(freezer)
 
 
