@@ -139,6 +139,10 @@ std::vector<std::string> PassNames() {
 }
 
 void RunPass(const std::string& name, ir::Module& module, const passes::Options& options) {
+  if (name == kFuse) {
+    vm::Program unused;
+    return fusion::LowerToKernels(module, options.target, true, unused);
+  }
   const Pass* found = std::ranges::find(kBeforeFusion, name, &Pass::name);
   LIMBER_CHECK(found != std::end(kBeforeFusion) || name == kPairLoops.name);
   (found != std::end(kBeforeFusion) ? *found : kPairLoops).run(module, options);

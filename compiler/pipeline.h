@@ -34,7 +34,7 @@ absl::StatusOr<vm::Program> CompileModule(ir::Module module, const PipelineOptio
 // In the order in which they first run. Each pass is named as its file is, and fusion as "fuse".
 std::vector<std::string> PassNames();
 
-// Runs one of them but "fuse" by itself.
+// Runs one of them by itself.
 void RunPass(const std::string& name, ir::Module& module, const passes::Options& options);
 
 }  // namespace limber

@@ -34,7 +34,11 @@ Dims ViewIndices(int rank) {
 
 Dims ViewIndicesWithin(const Dims& extents) {
   Dims indices;
-  for (const Dim& extent : extents) indices.push_back(Dim::Counter(-1 - Count(indices), extent));
+  for (const Dim& extent : extents) {
+    Atom index = Dim::Counter(-1 - Count(indices), extent).symbol();
+    index.label = ViewIndex(Count(indices)).symbol().label;
+    indices.emplace_back(std::make_shared<const Atom>(std::move(index)));
+  }
   return indices;
 }
 

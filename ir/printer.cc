@@ -13,6 +13,8 @@ namespace limber::ir {
 namespace {
 
 constexpr int64_t kMaxPrintedElements = 16;
+// Beyond any of a module's, so that no symbol is taken for its own replacement.
+constexpr int kFirstPrintedId = 1 << 29;
 
 // The shortest text that reads back as the same element.
 std::string ExactText(const Scalar& scalar) {
@@ -67,9 +69,9 @@ class Printer {
     const Atom& old = symbol.symbol();
     const std::string label = old.label.empty() ? "" : AsName(old.label);
     const int uses = label_uses_[label]++;
-    Atom renamed = (trip_count ? Dim::Counter(Count(symbols_), Renamed(*trip_count))
-                               : Dim::Symbol(Count(symbols_), old.range))
-                       .symbol();
+    const int id = kFirstPrintedId + Count(symbols_);
+    Atom renamed =
+        (trip_count ? Dim::Counter(id, Renamed(*trip_count)) : Dim::Symbol(id, old.range)).symbol();
     std::string name = renamed.label = label.empty() ? absl::StrCat("s", uses)
                                        : uses == 0   ? label
                                                      : absl::StrCat(label, ".", uses);
@@ -84,7 +86,6 @@ class Printer {
 
   Dim Renamed(const Dim& dim) const {
     return dim.Substitute([&](const Atom& symbol) -> std::optional<Dim> {
-      if (symbol.id < 0) return ViewIndex(-1 - symbol.id);
       const auto found = symbols_.find(symbol.id);
       return found == symbols_.end() ? std::nullopt : std::optional(found->second);
     });

@@ -23,12 +23,12 @@ ir::Module RepeatedTanh() {
 
 TEST(ProgramTest, TheIrPrints) {
   EXPECT_EQ(ir::Print(RepeatedTanh()), R"(function main |%0: object| {
-  %1: float32[x0.0]; x0.0 = unpack(%0)  # input 'x'
-  %2: float32[x0.0] = loop(%1; x0.0, 1) |%3: float32[x0.0]; s1| {
-    %4: float32[x0.0] = tanh(%3)  # Step
+  %1: float32[x0]; x0 = unpack(%0)  # input 'x'
+  %2: float32[x0] = loop(%1; x0, 1) |%3: float32[x0]; s0| {
+    %4: float32[x0] = tanh(%3)  # Step
     yield(%4; 1)
   }  # Step
-  %5: object = pack<0>(%2; x0.0)  # Step
+  %5: object = pack<0>(%2; x0)  # Step
   yield(%5)
 }
 )");

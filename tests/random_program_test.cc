@@ -9,6 +9,7 @@
 
 #include "compiler/pipeline.h"
 #include "ir/analysis.h"
+#include "ir/parser.h"
 #include "ir/printer.h"
 #include "tests/harness/graph.h"
 
@@ -69,6 +70,13 @@ void CompareShard(int shard, Mode mode, uint32_t count) {
   EXPECT_LT(successes, programs * kInputsForEachProgram);
 }
 
+std::map<ir::OpKind, int> CountOps(const ir::Module& module) {
+  std::map<ir::OpKind, int> counts;
+  for (const ir::Function& function : module.functions)
+    ir::ForEachOp(*function.body, [&](const ir::Op& op) { ++counts[op.kind]; });
+  return counts;
+}
+
 using RandomProgramTest = ::testing::TestWithParam<int>;
 
 TEST_P(RandomProgramTest, OptimizedJitAgreesWithReference) {
@@ -88,10 +96,10 @@ TEST(GeneratorTest, RareProgramsAgree) {
 
 TEST(GeneratorTest, EveryPrimitiveArisesAndEveryPassHasWork) {
   std::set<std::string> unseen;
-  for (int kind = 1; kind <= static_cast<int>(ir::OpKind::kPair); ++kind)
-    unseen.insert(NameOf(static_cast<ir::OpKind>(kind)));
+  for (const ir::OpRow& row : ir::kOpRows) unseen.insert(row.name);
+  unseen.erase(ir::ConstantOp::kRow.name);  // Constants lie in no block.
   for (int routine = 0; routine < kNumRoutines; ++routine)
-    unseen.insert(NameOf(static_cast<Routine>(routine)));
+    unseen.insert(absl::StrCat("routine.", kRoutines[routine].name));
   std::map<std::string, bool> has_changed;
   std::string before;
   const auto after_pass = [&](const std::string& pass, const ir::Module& module) {
@@ -100,8 +108,8 @@ TEST(GeneratorTest, EveryPrimitiveArisesAndEveryPassHasWork) {
     for (const ir::Function& function : module.functions) {
       ir::ForEachOp(*function.body, [&](const ir::Op& op) {
         unseen.erase(NameOf(op.kind));
-        if (op.kind == ir::OpKind::kRoutine)
-          unseen.erase(NameOf(static_cast<Routine>(op.attrs.index)));
+        if (const auto routine = op.As<ir::RoutineOp>())
+          unseen.erase(absl::StrCat("routine.", NameOf(routine.routine())));
       });
     }
   };
@@ -111,6 +119,35 @@ TEST(GeneratorTest, EveryPrimitiveArisesAndEveryPassHasWork) {
             .ok());
   EXPECT_THAT(unseen, ::testing::IsEmpty());
   EXPECT_THAT(has_changed, ::testing::Each(::testing::Pair(::testing::_, true)));
+}
+
+TEST(GeneratorTest, ProgramsAgreeWithAnyPassLeftOut) {
+  uint32_t seed = 0;
+  for (const std::string& pass : PassNames()) {
+    for (int trial = 0; trial < 2; ++trial, ++seed) {
+      SCOPED_TRACE(absl::StrCat("seed ", seed, " without ", pass));
+      const auto run = [&](const PipelineOptions& options) {
+        const vm::Program program = CompileModule(RandomProgram(seed), options).value();
+        return Session(Load(program, Mode::kPlainReference)).Run(RandomInputs(seed));
+      };
+      const auto expected = run({.optimize = false});
+      const auto got = run({.disabled_passes = {pass}, .verify_each = true});
+      ASSERT_EQ(got.status().code(), expected.status().code());
+      if (got.ok()) ASSERT_TRUE(Agrees(Value::List(*got), Value::List(*expected), 2e-4));
+    }
+  }
+}
+
+TEST(GeneratorTest, EveryStageOfAProgramReadsBackAsItPrints) {
+  const auto read_back = [](const std::string& pass, const ir::Module& module) {
+    const absl::StatusOr<ir::Module> once = ir::Parse(ir::Print(module));
+    ASSERT_TRUE(once.ok()) << once.status() << " after " << pass << "\n" << ir::Print(module);
+    EXPECT_EQ(CountOps(*once), CountOps(module));
+    const std::string text = ir::Print(*once);
+    EXPECT_EQ(ir::Print(ir::Parse(text).value()), text);
+  };
+  for (uint32_t seed = 0; seed < 12; ++seed)
+    CompileModule(RandomProgram(seed), {.after_pass = read_back}).IgnoreError();
 }
 
 INSTANTIATE_TEST_SUITE_P(Shards, RandomProgramTest, ::testing::Range(0, kShards));

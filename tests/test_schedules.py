@@ -33,7 +33,7 @@ def test_attention_caches_grow_in_place(bytecode):
 
 def test_grouped_heads_are_read_where_they_lie(bytecode):
     products = re.findall(r"; (\S*matmul\S*)", bytecode("models/llama_generate"))
-    assert {"matmul<k=8>[?x2x2x?x?]", "matmul<k=?>[?x2x2x?x8]"} <= set(products)
+    assert {"matmul<k=8>[?x2x2x?x?]", "matmul<k=?>+div[?x2x2x?x8]"} <= set(products)
 
 
 def test_a_transducer_does_not_project_an_unchanged_state_again(bytecode):

@@ -49,7 +49,10 @@ class Simplifier {
 
  private:
   Dim New(const Dim& dim) const {
-    return dim.Substitute([&](const Atom& symbol) {
+    if (dim.is_constant()) return dim;
+    const auto [entry, is_new] = dims_.try_emplace(dim);
+    if (!is_new) return entry->second;
+    return entry->second = dim.Substitute([&](const Atom& symbol) {
       const auto found = symbols_.find(symbol.id);
       return found == symbols_.end() ? std::nullopt : std::optional(found->second);
     });
@@ -82,7 +85,10 @@ class Simplifier {
     return types;
   }
 
-  void Bind(const Dim& symbol, const Dim& value) { symbols_[symbol.symbol().id] = value; }
+  void Bind(const Dim& symbol, const Dim& value) {
+    const auto [entry, is_new] = symbols_.try_emplace(symbol.symbol().id, value);
+    if (!is_new && std::exchange(entry->second, value) != value) dims_.clear();
+  }
 
   // A join may spell an extent differently from what flows into it, hence the reshape.
   void Bind(const Value* old, Value* value) {
@@ -245,6 +251,7 @@ class Simplifier {
   ir::Builder builder_;
   absl::flat_hash_map<const Value*, Value*> values_;
   absl::flat_hash_map<int, Dim> symbols_;
+  mutable absl::flat_hash_map<Dim, Dim> dims_;  // What New has made of them under these symbols.
 };
 
 }  // namespace

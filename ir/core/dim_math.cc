@@ -55,9 +55,16 @@ bool ProveNonNegative(const Dim& dim, int depth) {
   return false;
 }
 
+// Whether nothing is known of the dim but its range.
+bool IsOpaque(const Dim& dim) {
+  const Atom* atom = dim.AsAtom();
+  return dim.is_constant() || (atom && atom->kind == AtomKind::kSymbol && !atom->limit);
+}
+
 bool ProveGap(const Dim& a, const Dim& b, int gap) {
   if (a.range().max < b.range().min || (gap == 0 && a.range().max == b.range().min)) return true;
   if (a == b) return gap == 0;
+  if (IsOpaque(a) && IsOpaque(b)) return false;
   return IsTame(a) && IsTame(b) && ProveNonNegative(b - a - gap, 3);
 }
 

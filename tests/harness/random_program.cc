@@ -6,6 +6,7 @@
 #include "compiler/ops/activation.h"
 #include "compiler/ops/branch.h"
 #include "compiler/ops/convolution.h"
+#include "compiler/ops/fourier.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/loop.h"
@@ -38,8 +39,9 @@ class Generator {
     const Tensor cache = graph_.Input("cache", DType::kF32, {2, -1, 3});
     Extend(4 + Below(8));
     const Tensor grown = Concat({cache, Partner({2, 1, 3})}, 1);
-    const Items outputs = {grown,         Sum(grown, {1}),  floats_.back(), Pick(floats_),
-                           Pick(floats_), integers_.back(), Idiom()};
+    const Items outputs = {grown,         Sum(grown, {1}), floats_.back(),
+                           Pick(floats_), Pick(floats_),   integers_.back(),
+                           Idiom(),       Nest(),          Extra()};
     ir::Module module = std::move(graph_).Finish(outputs);
     LIMBER_CHECK(TieStates({{"cache", "0"}}, module).ok());
     return module;
@@ -214,6 +216,96 @@ class Generator {
     const Tensor y = (this->*kSteps[Below(std::size(kSteps))])(
         x.rank() > 0 && x.dim(-1).is_constant() && OneIn(2) ? x : floats_[0]);
     return c_.TakeFailure() ? x : y;
+  }
+
+  Tensor Extra() {
+    constexpr Step kSteps[] = {&Generator::Transform, &Generator::FilterChannels,
+                               &Generator::UseLargeTable, &Generator::AttendToRepeats,
+                               &Generator::JoinMany};
+    const Tensor y = (this->*kSteps[Below(std::size(kSteps))])(floats_[0]);
+    return c_.TakeFailure() ? floats_[0] : y;
+  }
+
+  // At a length that is fixed or is not.
+  Tensor Transform(Tensor x) {
+    const Dim length = OneIn(2) ? Extent() : x.dim(1) + 1;
+    return FourierTransform(Narrow(x, 2, 0, 1 + Below(2)), length, FloorDiv(length, 1 + Below(2)),
+                            OneIn(2));
+  }
+
+  Tensor FilterChannels(Tensor x) {
+    const int64_t taps = 1 + Below(4);
+    return Convolve(MoveAxis(x, 2, 1), graph_.Weights({kWidth, 1, taps}, random_),
+                    {{taps, 1 + Below(2), 1 + Below(2), 4, 3}}, kWidth);
+  }
+
+  // The table is too large to fold.
+  Tensor UseLargeTable(Tensor x) {
+    const Tensor steps = Cast(Reshape(Iota(c_, kWidth * 230), {kWidth, 230}), DType::kF32);
+    const Tensor table = Tanh(steps * 1e-3 - 2);
+    const auto use = [&]() -> Items { return {Sum(MatMul(x, table), {2}) * 0.01}; };
+    return AsTensor(BuildIf(c_, Condition(), use, [&] {
+      return Items{Sum(x, {2}) * SelectAt(SelectAt(table, 0, 1), 0, 2)};
+    })[0]);
+  }
+
+  // Heads are repeated or tiled, the keys are divided, and the softmax is spelled out.
+  Tensor AttendToRepeats(Tensor x) {
+    const Tensor cache = Concat({Partner({2, x.dim(0), 3}), Partner({2, 1, 3})}, 1);
+    const Tensor heads =
+        OneIn(2) ? Tile(cache, {3, 1, 1}) : Take(cache, FromDims(c_, {0, 0, 0, 1, 1, 1}), 0);
+    const Tensor scores =
+        Tanh(MatMul(Partner({6, 2, 3}), Transposed(heads / 3)) - Partner({cache.dim(1)}));
+    const Tensor e = Exp(scores + -Reduce(ScalarFn::kMax, scores, {2}));
+    const Tensor sum = Sum(e, {2});
+    return MatMul(OneIn(2) ? e / sum : Apply(ScalarFn::kPow, {sum, -1}) * e, heads);
+  }
+
+  // The sum of the lengths is abbreviated.
+  Tensor JoinMany(Tensor x) {
+    Tensors pieces;
+    for (int i = 0; i < 30; ++i)
+      pieces.push_back(Narrow(x, 1, 0, Min(x.dim(1), Max(Number() + i - 15, 0))));
+    return Concat(pieces, 1);
+  }
+
+  // Loops and branches inside one another, each of which gives back a product of something from
+  // further out, or a carry as it came, or a new value.
+  Tensor Nest() {
+    const Tensor start = Tanh(Partner({2, 8}));
+    const Tensor result = NestFrom({start}, graph_.Weights({8, 8}, random_) * 0.5, 0);
+    return c_.TakeFailure() ? start : result;
+  }
+
+  Tensor NestFrom(Tensors at_hand, Tensor weights, int depth) {
+    const auto deeper = [&] { return NestFrom(at_hand, weights, depth + 1); };
+    switch (depth == 0 ? 0 : depth >= 4 ? 4 + Below(3) : Below(7)) {
+      case 0:
+      case 1:
+      case 2: {
+        const Items first = {Pick(at_hand), Pick(at_hand)};
+        const Dim trip_count = OneIn(3) ? 2 : Min(Number(), 3);
+        const uint32_t seed = random_();
+        const Items last =
+            BuildLoop(c_, trip_count, 1, first, [&](const Dim& counter, const Items& carries) {
+              random_.seed(seed);
+              return Nested({}, [&]() -> LoopStep {
+                numbers_.push_back(counter);
+                Tensors inside = at_hand;
+                for (const Item& carry : carries) inside.push_back(AsTensor(carry));
+                inside.push_back(NestFrom(inside, weights, depth + 1));
+                return {{inside.back(), NestFrom(inside, weights, depth + 2)}};
+              });
+            });
+        return AsTensor(last[Below(2)]);
+      }
+      case 3:
+        return AsTensor(BuildIf(
+            c_, Condition(), [&] { return Items{deeper()}; }, [&] { return Items{deeper()}; })[0]);
+      case 4: return Pick(at_hand);
+      case 5: return MatMul(Pick(at_hand), weights);
+      default: return Tanh(MatMul(Pick(at_hand), weights) + at_hand.back()) * 0.5;
+    }
   }
 
   // Cosines and then sines, over windows of a signal that is padded from itself.
