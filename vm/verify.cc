@@ -33,7 +33,16 @@ bool IsWellFormed(const StateSpec& state, const Signature& signature) {
   const ValueSpec& output = signature.outputs[state.output].spec;
   return input.kind == ValueKind::kTensor && output.kind == ValueKind::kTensor &&
          input.dtype == output.dtype &&
-         (!state.growing_axis || Below(*state.growing_axis, input.axes.size()));
+         (!state.growing_axis || (input.has_rank && Below(*state.growing_axis, input.axes.size())));
+}
+
+// The session checks the value against the input's type, as it does one that a caller gives.
+bool HasWellFormedDefaults(const Signature& signature) {
+  absl::flat_hash_set<int> inputs;
+  return std::ranges::all_of(signature.defaults, [&](const DefaultSpec& fallback) {
+    return Below(fallback.input, signature.inputs.size()) && inputs.insert(fallback.input).second &&
+           signature.inputs[fallback.input].spec.kind == ValueKind::kTensor;
+  });
 }
 
 bool IsWellFormed(const Signature& signature) {
@@ -50,7 +59,8 @@ bool IsWellFormed(const Signature& signature) {
         !outputs.insert(state.output).second)
       return false;
   }
-  return std::ranges::all_of(signature.inputs, fits, &NamedSpec::spec) &&
+  return HasWellFormedDefaults(signature) &&
+         std::ranges::all_of(signature.inputs, fits, &NamedSpec::spec) &&
          std::ranges::all_of(signature.outputs, fits, &NamedSpec::spec);
 }
 

@@ -36,6 +36,7 @@ LimberError* GiveList(absl::StatusOr<std::vector<limber::Value>> values, LimberV
 
 const std::vector<limber::Port>& PortsOf(const LimberExecutable* executable, LimberPorts ports) {
   if (ports == LIMBER_INPUTS) return executable->model.inputs();
+  if (ports == LIMBER_DEFAULTS) return executable->model.defaults();
   return ports == LIMBER_OUTPUTS ? executable->model.outputs() : executable->model.states();
 }
 
@@ -147,10 +148,19 @@ void limber_session_set_output_device(LimberSession* session, LimberDevice devic
 
 LimberError* limber_session_run(LimberSession* session, LimberValue* const* inputs, size_t count,
                                 LimberValue** outputs) {
+  return limber_session_run_overriding(session, inputs, count, nullptr, nullptr, 0, outputs);
+}
+
+LimberError* limber_session_run_overriding(LimberSession* session, LimberValue* const* inputs,
+                                           size_t count, const char* const* names,
+                                           LimberValue* const* overrides, size_t override_count,
+                                           LimberValue** outputs) {
   session->cancelled = false;
   limber::RunOptions options = {.cancelled = &session->cancelled,
                                 .output_device = session->output_device};
   if (session->timeout > 0) options.deadline = limber::DeadlineAfter(session->timeout);
+  for (size_t i = 0; i < override_count; ++i)
+    options.overrides.insert_or_assign(names[i], overrides[i]->value);
   return GiveList(session->session.Run(ValuesOf(inputs, count), options), outputs);
 }
 

@@ -129,8 +129,13 @@ absl::StatusOr<Value> ValueOf(const Source& source, const NamedSpec& input,
 
 class Binder {
  public:
-  Binder(const Signature& signature, std::vector<std::string>& notes)
-      : signature_(signature), notes_(notes) {}
+  Binder(const Signature& whole, std::vector<std::string>& notes)
+      : whole_(whole),
+        signature_(AsCalled(whole)),
+        num_positional_(signature_.inputs.size()),
+        notes_(notes) {
+    std::ranges::move(NamedInputsOf(whole), std::back_inserter(signature_.inputs));
+  }
 
   absl::Status Add(const std::string& argument) {
     // Names and paths may both contain '='.
@@ -147,20 +152,25 @@ class Binder {
     if (const size_t equals = argument.find('='); equals != std::string::npos &&
                                                   argument[0] != '{' &&
                                                   !std::filesystem::exists(argument, error)) {
+      RETURN_IF_ERROR(CheckIsNoWeight(whole_, argument.substr(0, equals)));
       return Invalid("the model has no input ", Quoted(argument.substr(0, equals)), ListInputs());
     }
     ASSIGN_OR_RETURN(const Source source, OpenSource(argument));
     if (source.is_json) return AddJson(source);
-    const bool has_names = absl::EndsWith(argument, ".npz") ||
-                           (signature_.inputs.size() > 1 && !IsNpy(source.content.view()));
+    const bool has_names =
+        absl::EndsWith(argument, ".npz") ||
+        (!IsNpy(source.content.view()) && (num_positional_ > 1 || NamesAnInitializer(source)));
     if (const NamedSpec* input = OnlyInputLeft(); input && !has_names)
       return Bind(*input, ValueOf(source, *input, signature_, notes_));
     return AddArchive(source);
   }
 
-  absl::StatusOr<std::vector<Value>> Finish() {
-    std::vector<Value> values;
-    for (const NamedSpec& input : signature_.inputs) {
+  absl::StatusOr<Inputs> Finish() {
+    Inputs inputs;
+    for (const NamedSpec& input : absl::MakeConstSpan(signature_.inputs).subspan(num_positional_)) {
+      if (bound_.contains(&input)) inputs.overrides.emplace(input.name, bound_.at(&input));
+    }
+    for (const NamedSpec& input : positional()) {
       if (input.spec.kind == ValueKind::kOptional) bound_.try_emplace(&input, Value::List({}));
       if (!bound_.contains(&input)) {
         return Invalid(Cite(input), " is missing",
@@ -169,18 +179,43 @@ class Binder {
                            : ", and the model has no input named " + absl::StrJoin(unused_, " or "),
                        ListInputs());
       }
-      values.push_back(bound_.at(&input));
+      inputs.positional.push_back(bound_.at(&input));
     }
     if (!unused_.empty())
       notes_.push_back("the model has no input named " + absl::StrJoin(unused_, " or "));
-    return values;
+    return inputs;
   }
 
  private:
+  absl::Span<const NamedSpec> positional() const {
+    return {signature_.inputs.data(), num_positional_};
+  }
+
+  // Whether an archive has an entry for a default or a weight.
+  bool NamesAnInitializer(const Source& source) const {
+    if (whole_.defaults.empty() && whole_.weights.empty()) return false;
+    const std::vector<NamedSpec> named = NamedInputsOf(whole_);
+    OtherEntries others;
+    const auto is_initializer = [&](const auto& entry) {
+      return std::ranges::count(named, entry.first, &NamedSpec::name) > 0 ||
+             std::ranges::count(whole_.weights, entry.first) > 0;
+    };
+    return std::ranges::any_of(ParseArrays(source, &others).value_or(NamedTensors()),
+                               is_initializer);
+  }
+
+  absl::Status NoteUnused(const std::string& name) {
+    unused_.push_back(Quoted(name));
+    return CheckIsNoWeight(whole_, name);
+  }
+
   std::string ListInputs() const {
     std::string text;
-    for (const auto& [name, spec] : signature_.inputs)
-      absl::StrAppend(&text, "\n  it takes ", Quoted(name), ": ", ToString(spec, signature_));
+    for (size_t i = 0; i < signature_.inputs.size(); ++i) {
+      const auto& [name, spec] = signature_.inputs[i];
+      absl::StrAppend(&text, i < num_positional_ ? "\n  it takes " : "\n  it may take ",
+                      Quoted(name), ": ", ToString(spec, signature_));
+    }
     return text;
   }
 
@@ -192,9 +227,9 @@ class Binder {
 
   // The one that a source without a name can mean, or null.
   const NamedSpec* OnlyInputLeft() const {
-    if (signature_.inputs.size() == 1) return signature_.inputs.data();
+    if (num_positional_ == 1) return signature_.inputs.data();
     const auto is_left = [&](const NamedSpec& input) { return !bound_.contains(&input); };
-    if (std::ranges::count_if(signature_.inputs, is_left) != 1) return nullptr;
+    if (std::ranges::count_if(positional(), is_left) != 1) return nullptr;
     return &*std::ranges::find_if(signature_.inputs, is_left);
   }
 
@@ -210,7 +245,7 @@ class Binder {
         ParseJsonInputs(source.content.view(), signature_, OnlyInputLeft(), source.origin()));
     if (!inputs) return RefuseUnnamed(source);
     for (const auto& [input, value] : inputs->values) bound_.insert_or_assign(input, value);
-    for (const std::string& key : inputs->other_keys) unused_.push_back(Quoted(key));
+    for (const std::string& key : inputs->other_keys) RETURN_IF_ERROR(NoteUnused(key));
     return absl::OkStatus();
   }
 
@@ -224,12 +259,14 @@ class Binder {
       if (!found.empty())
         RETURN_IF_ERROR(Bind(input, FromArrays(found, input.spec, Cite(input), notes_)));
     }
-    for (const auto& [name, tensor] : rest) unused_.push_back(Quoted(name));
-    for (const auto& [name, refusal] : others) unused_.push_back(Quoted(name));
+    for (const auto& [name, tensor] : rest) RETURN_IF_ERROR(NoteUnused(name));
+    for (const auto& [name, refusal] : others) RETURN_IF_ERROR(NoteUnused(name));
     return absl::OkStatus();
   }
 
-  const Signature& signature_;
+  const Signature& whole_;
+  Signature signature_;  // As it is called, and then the inputs that have defaults.
+  const size_t num_positional_;
   std::vector<std::string>& notes_;
   std::map<const NamedSpec*, Value> bound_;
   std::vector<std::string> unused_;
@@ -248,9 +285,8 @@ absl::StatusOr<Value> ReadValue(const std::string& source, const NamedSpec& inpu
   return ValueOf(opened, input, signature, notes);
 }
 
-absl::StatusOr<std::vector<Value>> BindInputs(const std::vector<std::string>& arguments,
-                                              const Signature& signature,
-                                              std::vector<std::string>& notes) {
+absl::StatusOr<Inputs> BindInputs(const std::vector<std::string>& arguments,
+                                  const Signature& signature, std::vector<std::string>& notes) {
   Binder binder(signature, notes);
   for (const std::string& argument : arguments) RETURN_IF_ERROR(binder.Add(argument));
   return binder.Finish();

@@ -1,6 +1,7 @@
 #ifndef LIMBER_BINDINGS_CLI_INPUTS_H_
 #define LIMBER_BINDINGS_CLI_INPUTS_H_
 
+#include <map>
 #include <string>
 #include <vector>
 
@@ -17,11 +18,15 @@ absl::StatusOr<NamedTensors> ReadArrays(const std::string& path, OtherEntries* o
 absl::StatusOr<Value> ReadValue(const std::string& source, const NamedSpec& input,
                                 const Signature& signature, std::vector<std::string>& notes);
 
-// The model's inputs, in order, from arguments that are NAME=SOURCE, or an archive or a JSON
-// object that names its own.
-absl::StatusOr<std::vector<Value>> BindInputs(const std::vector<std::string>& arguments,
-                                              const Signature& signature,
-                                              std::vector<std::string>& notes);
+struct Inputs {
+  std::vector<Value> positional;
+  std::map<std::string, Value> overrides;
+};
+
+// The inputs of a program with this signature, from arguments that are NAME=SOURCE, or an archive
+// or a JSON object that names its own.
+absl::StatusOr<Inputs> BindInputs(const std::vector<std::string>& arguments,
+                                  const Signature& signature, std::vector<std::string>& notes);
 
 }  // namespace limber::cli
 

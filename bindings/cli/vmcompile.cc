@@ -29,6 +29,7 @@ struct Flags {
   std::string target = "cpu";
   std::vector<std::string> dims;
   std::vector<std::string> constants;
+  std::vector<std::string> kept_inputs;
   std::string params;
   std::string weights = "f32";
   std::vector<std::string> states;
@@ -60,7 +61,8 @@ std::map<std::string, ElementType> WeightTypes() {
 
 absl::StatusOr<CompileOptions> OptionsOf(const Flags& flags) {
   CompileOptions options = {.target = flags.target == "cuda" ? Device::kCuda : Device::kCpu,
-                            .allow_tf32 = flags.tf32};
+                            .allow_tf32 = flags.tf32,
+                            .keep_inputs = {flags.kept_inputs.begin(), flags.kept_inputs.end()}};
   ASSIGN_OR_RETURN(options.dims, ParseExtents(flags.dims));
   for (const std::string& argument : flags.states) {
     const std::pair<std::string, std::string> tie =
@@ -174,6 +176,10 @@ int main(int argc, char** argv) {
                  "Fix an input to a literal or a file, such as sr=16000. May be repeated")
       ->allow_extra_args(false)
       ->option_text("NAME=VALUE");
+  app.add_option("--keep-input", flags.kept_inputs,
+                 "Let runs replace a weight that the model lists as an input. May be repeated")
+      ->allow_extra_args(false)
+      ->option_text("NAME");
   app.add_option("--weights", flags.weights,
                  "Store matmul weights as f32 (default), or as f16 or int8, which are less exact")
       ->check(CLI::IsMember(limber::cli::WeightTypes()))

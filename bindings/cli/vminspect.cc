@@ -33,14 +33,19 @@ void PrintStates(const Signature& signature) {
   }
 }
 
+void PrintPorts(const char* title, const std::vector<NamedSpec>& ports,
+                const Signature& signature) {
+  std::cout << title << "\n";
+  for (const auto& [name, spec] : ports)
+    std::cout << "  " << Printable(name) << ": " << ToString(spec, signature) << "\n";
+}
+
 void PrintSignature(const Signature& whole) {
-  const Signature signature = WithoutStates(whole);
-  for (const auto& [title, ports] :
-       {std::pair("inputs", &signature.inputs), std::pair("outputs", &signature.outputs)}) {
-    std::cout << title << "\n";
-    for (const auto& [name, spec] : *ports)
-      std::cout << "  " << Printable(name) << ": " << ToString(spec, signature) << "\n";
-  }
+  const Signature signature = AsCalled(whole);
+  PrintPorts("inputs", signature.inputs, signature);
+  if (const std::vector<NamedSpec> named = NamedInputsOf(whole); !named.empty())
+    PrintPorts("defaults", named, signature);
+  PrintPorts("outputs", signature.outputs, signature);
   PrintStates(whole);
   if (!signature.adts.empty()) std::cout << "types\n";
   for (const AdtSpec& adt : signature.adts) {

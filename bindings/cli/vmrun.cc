@@ -56,16 +56,21 @@ class Job {
 
   const Flags& flags() const { return flags_; }
   const Executable& model() const { return model_; }
-  const Signature& signature() const { return Internals::SignatureOf(model_); }
   Session& session() { return session_; }
 
-  absl::StatusOr<std::vector<Value>> Run(const std::vector<Value>& inputs) {
-    RunOptions options = {.cancelled = &interrupted, .check_nan = flags_.check_nan};
+  absl::StatusOr<Inputs> Read(const std::vector<std::string>& arguments,
+                              std::vector<std::string>& notes) const {
+    return BindInputs(arguments, Internals::ProgramOf(model_).signature, notes);
+  }
+
+  absl::StatusOr<std::vector<Value>> Run(const Inputs& inputs) {
+    RunOptions options = {
+        .cancelled = &interrupted, .check_nan = flags_.check_nan, .overrides = inputs.overrides};
     if (flags_.timeout > 0) options.deadline = DeadlineAfter(flags_.timeout);
     if (!model_.states().empty()) RETURN_IF_ERROR(session_.SetState(first_state_));
     const auto run = [&](absl::Span<const Value> values) { return session_.Run(values, options); };
-    if (flags_.chunking.input_and_size.empty()) return run(inputs);
-    return RunInChunks(run, inputs, signature(), flags_.chunking);
+    if (flags_.chunking.input_and_size.empty()) return run(inputs.positional);
+    return RunInChunks(run, inputs.positional, Internals::SignatureOf(model_), flags_.chunking);
   }
 
  private:
@@ -78,7 +83,7 @@ class Job {
 absl::Status RunFile(Job& job, const std::filesystem::path& file, std::vector<std::string>& notes) {
   std::vector<std::string> arguments = job.flags().inputs;
   arguments.push_back(file);
-  ASSIGN_OR_RETURN(const std::vector<Value> inputs, BindInputs(arguments, job.signature(), notes));
+  ASSIGN_OR_RETURN(const Inputs inputs, job.Read(arguments, notes));
   ASSIGN_OR_RETURN(const std::vector<Value> outputs, job.Run(inputs));
   std::filesystem::path output = job.flags().output / file.filename();
   if (output.extension() == ".npy") output += ".npz";
@@ -128,8 +133,7 @@ absl::Status RunOnce(Job& job) {
   const Executable& model = job.model();
   Session& session = job.session();
   std::vector<std::string> notes;
-  ASSIGN_OR_RETURN(const std::vector<Value> inputs,
-                   BindInputs(flags.inputs, job.signature(), notes));
+  ASSIGN_OR_RETURN(const Inputs inputs, job.Read(flags.inputs, notes));
   Report("note", notes);
   const auto run = [&] { return job.Run(inputs); };
   const auto run_again = [&] { return run().status(); };

@@ -89,8 +89,10 @@ absl::Status CarriedState::Set(absl::Span<const Value> values) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<vm::Ref> CarriedState::Zeros(const StateSpec& state,
+absl::StatusOr<vm::Ref> CarriedState::First(const StateSpec& state,
                                             absl::Span<const vm::Ref> inputs) const {
+  const auto fallback = std::ranges::find(signature_.defaults, state.input, &DefaultSpec::input);
+  if (fallback != signature_.defaults.end()) return Store(state, TensorOf(*fallback, signature_));
   const auto& [name, spec] = signature_.inputs[state.input];
   std::vector<int64_t> shape;
   for (const AxisSpec& axis : spec.axes) {
@@ -113,7 +115,7 @@ absl::Status CarriedState::Lend(std::vector<vm::Ref>& inputs) {
   for (int s = 0; s < Count(signature_.states); ++s) {
     const StateSpec& state = signature_.states[s];
     ASSIGN_OR_RETURN(inputs[state.input],
-                     records_.empty() ? Zeros(state, inputs) : vm::Heap::Share(records_[s]));
+                     records_.empty() ? First(state, inputs) : vm::Heap::Share(records_[s]));
   }
   return absl::OkStatus();
 }

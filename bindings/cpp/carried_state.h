@@ -25,7 +25,7 @@ class CarriedState {
   absl::Status Set(absl::Span<const Value> values);
 
   // Adds the states to the records of the other inputs, each in its place. Before the first run
-  // they are zeros, sized to suit those inputs.
+  // they are their defaults, or zeros sized to suit those inputs.
   absl::Status Lend(std::vector<vm::Ref>& inputs);
   // Sees that the results of a run can be its next state, which Commit then makes them.
   absl::Status Prepare(absl::Span<const vm::Ref> outputs) const;
@@ -35,7 +35,7 @@ class CarriedState {
 
  private:
   absl::StatusOr<vm::Ref> Store(const StateSpec& state, const Value& value) const;
-  absl::StatusOr<vm::Ref> Zeros(const StateSpec& state, absl::Span<const vm::Ref> inputs) const;
+  absl::StatusOr<vm::Ref> First(const StateSpec& state, absl::Span<const vm::Ref> inputs) const;
 
   const Signature& signature_;
   vm::Heap& heap_;

@@ -35,6 +35,7 @@ absl::StatusOr<Executable> Executable::Load(const std::string& path) {
 const std::vector<Port>& Executable::inputs() const { return state_->inputs; }
 const std::vector<Port>& Executable::outputs() const { return state_->outputs; }
 const std::vector<Port>& Executable::states() const { return state_->states; }
+const std::vector<Port>& Executable::defaults() const { return state_->defaults; }
 
 Device Executable::device() const {
   return state_->loaded->device() != nullptr ? Device::kCuda : Device::kCpu;
@@ -51,12 +52,13 @@ absl::StatusOr<Executable> Internals::Load(vm::Program program, const kernels::B
   const auto state = std::make_shared<Executable::State>();
   ASSIGN_OR_RETURN(state->loaded, vm::LoadedProgram::Load(std::move(program), backend));
   const Signature& whole = state->loaded->program().signature;
-  state->signature = WithoutStates(whole);
+  state->signature = AsCalled(whole);
   state->inputs = PortsOf(state->signature.inputs, whole);
   state->outputs = PortsOf(state->signature.outputs, whole);
   std::vector<NamedSpec> carried;
   for (const StateSpec& tie : whole.states) carried.push_back(whole.inputs[tie.input]);
   state->states = PortsOf(carried, whole);
+  state->defaults = PortsOf(NamedInputsOf(whole), whole);
   return Executable(state);
 }
 

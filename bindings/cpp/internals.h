@@ -12,11 +12,11 @@ namespace limber {
 
 struct Executable::State {
   std::unique_ptr<const vm::LoadedProgram> loaded;
-  // The program's, without the inputs and outputs that are state.
-  Signature signature;
+  Signature signature;  // The program's, as it is called.
   std::vector<Port> inputs;
   std::vector<Port> outputs;
   std::vector<Port> states;
+  std::vector<Port> defaults;
 };
 
 struct Internals {
@@ -24,7 +24,7 @@ struct Internals {
   static absl::StatusOr<Executable> Load(vm::Program program);
   static absl::StatusOr<Executable> Load(vm::Program program, const kernels::Backend& backend);
   static const vm::Program& ProgramOf(const Executable& executable);
-  // What callers pass to a run, and get back.
+  // What callers pass to a run by position, and get back.
   static const Signature& SignatureOf(const Executable& executable);
 
   static Session NewSession(const Executable& executable, const SessionOptions& options,

@@ -1,6 +1,9 @@
+#include <algorithm>
+
 #include "absl/strings/str_join.h"
 #include "bindings/cpp/carried_state.h"
 #include "bindings/cpp/internals.h"
+#include "bindings/cpp/tensors.h"
 #include "limber/limber.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -12,6 +15,11 @@ namespace {
 
 constexpr int kMaxThreads = 1024;
 
+std::string NamesOf(const std::vector<Port>& ports) {
+  const auto name = [](std::string* out, const Port& port) { *out += Quoted(port.name); };
+  return absl::StrJoin(ports, ", ", name);
+}
+
 // The parts of a session that cannot be made before its stream.
 class Machine {
  public:
@@ -19,10 +27,16 @@ class Machine {
   Machine(const vm::LoadedProgram& loaded, allocator::Pool* pool, kernels::ThreadPool* threads,
           std::unique_ptr<kernels::Stream> stream)
       : signature_(loaded.program().signature),
+        positional_(signature_.PositionalInputs()),
         stream_(std::move(stream)),
         interpreter_(&loaded, pool, threads, stream_.get()),
         marshaller_(&signature_, &interpreter_.heap(), &interpreter_.placement()),
-        carried_(&signature_, &interpreter_.heap(), &marshaller_) {}
+        carried_(&signature_, &interpreter_.heap(), &marshaller_) {
+    for (const DefaultSpec& fallback : signature_.defaults) {
+      if (!signature_.IsStateInput(fallback.input))
+        defaults_.emplace_back(fallback.input, TensorOf(fallback, signature_));
+    }
+  }
 
   CarriedState& carried() { return carried_; }
 
@@ -39,13 +53,13 @@ class Machine {
     return status;
   }
 
-  absl::StatusOr<std::vector<Value>> Run(absl::Span<const Value> inputs,
-                                         const vm::RunControl& control, Device output_device) {
+  absl::StatusOr<std::vector<Value>> Run(absl::Span<const Value> inputs, const RunOptions& options,
+                                         const vm::RunControl& control) {
     std::vector<Value> outputs;
     absl::Status status = Perform([&] {
-      RETURN_IF_ERROR(Bind(inputs));
+      RETURN_IF_ERROR(Bind(inputs, options.overrides));
       RETURN_IF_ERROR(interpreter_.Run(records_, control));
-      RETURN_IF_ERROR(Collect(output_device, outputs));
+      RETURN_IF_ERROR(Collect(options.output_device, outputs));
       const bool is_cancelled =
           !signature_.states.empty() && control.should_stop && (*control.should_stop)(true);
       return is_cancelled ? absl::CancelledError("the run was cancelled") : absl::OkStatus();
@@ -59,12 +73,17 @@ class Machine {
   }
 
  private:
-  absl::Status Bind(absl::Span<const Value> inputs) {
+  absl::Status Bind(int input, const Value& value) {
+    ASSIGN_OR_RETURN(records_[input], marshaller_.ToRecord(value, signature_.inputs[input]));
+    return absl::OkStatus();
+  }
+
+  absl::Status Bind(absl::Span<const Value> inputs, const std::map<std::string, Value>& overrides) {
     records_.resize(signature_.inputs.size());
-    const Value* next = inputs.data();
-    for (int i = 0; i < Count(records_); ++i) {
-      if (signature_.IsStateInput(i)) continue;
-      ASSIGN_OR_RETURN(records_[i], marshaller_.ToRecord(*next++, signature_.inputs[i]));
+    for (int i = 0; i < Count(positional_); ++i) RETURN_IF_ERROR(Bind(positional_[i], inputs[i]));
+    for (const auto& [input, fallback] : defaults_) {
+      const auto given = overrides.find(signature_.inputs[input].name);
+      RETURN_IF_ERROR(Bind(input, given == overrides.end() ? fallback : given->second));
     }
     return carried_.Lend(records_);
   }
@@ -81,6 +100,8 @@ class Machine {
   }
 
   const Signature& signature_;
+  const std::vector<int> positional_;
+  std::vector<std::pair<int, Value>> defaults_;
   std::unique_ptr<kernels::Stream> stream_;
   vm::Interpreter interpreter_;
   Marshaller marshaller_;
@@ -133,9 +154,15 @@ absl::StatusOr<std::vector<Value>> Session::Run(absl::Span<const Value> inputs,
   const std::vector<Port>& ports = state_->executable->inputs;
   const vm::LoadedProgram& loaded = *state_->executable->loaded;
   if (inputs.size() != ports.size()) {
-    const auto name = [](std::string* out, const Port& input) { *out += Quoted(input.name); };
-    return Invalid("the model takes ", Plural(ports.size(), "input"), " (",
-                   absl::StrJoin(ports, ", ", name), "), but was given ", inputs.size());
+    return Invalid("the model takes ", Plural(ports.size(), "input"), " (", NamesOf(ports),
+                   "), but was given ", inputs.size());
+  }
+  const std::vector<Port>& defaults = state_->executable->defaults;
+  for (const auto& [name, value] : options.overrides) {
+    if (std::ranges::find(defaults, name, &Port::name) != defaults.end()) continue;
+    RETURN_IF_ERROR(CheckIsNoWeight(loaded.program().signature, name));
+    return Invalid("the model has no default ", Quoted(name), " to override; it has ",
+                   defaults.empty() ? "none" : NamesOf(defaults));
   }
   if (loaded.device() != nullptr && options.check_nan)
     return Unsupported("NaNs are traced only on the CPU\n  hint: compile with --target cpu");
@@ -144,11 +171,10 @@ absl::StatusOr<std::vector<Value>> Session::Run(absl::Span<const Value> inputs,
   RETURN_IF_ERROR(state_->Start());
   vm::NanCheck nan_check(loaded.program());
   return state_->machine->Run(
-      inputs,
+      inputs, options,
       {options.deadline, options.cancelled, state_->should_stop ? &state_->should_stop : nullptr,
        state_->recursion_limit, options.check_nan ? &nan_check : state_->observer,
-       state_->may_fork},
-      options.output_device);
+       state_->may_fork});
 }
 
 void Session::ResetState() {

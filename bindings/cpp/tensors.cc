@@ -4,7 +4,6 @@
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
-#include "ir/core/limits.h"
 #include "support/arithmetic.h"
 #include "support/bytes.h"
 
@@ -35,11 +34,9 @@ std::string TypeOf(const Tensor& tensor) {
   return absl::StrCat(NameOf(tensor.type()), "[", absl::StrJoin(tensor.shape(), ", "), "]");
 }
 
-bool ShapeFits(absl::Span<const int64_t> shape, const ValueSpec& spec) {
-  if (!spec.has_rank) return shape.size() <= kMaxRank;
-  return std::ranges::equal(shape, spec.axes, [](int64_t extent, const AxisSpec& axis) {
-    return axis.extent < 0 || axis.extent == extent;
-  });
+Tensor TensorOf(const DefaultSpec& fallback, const Signature& signature) {
+  return {ToElementType(signature.inputs[fallback.input].spec.dtype), fallback.shape,
+          fallback.elements.data(), fallback.elements.size()};
 }
 
 // The moved axis changes places with the run of axes that it passes.

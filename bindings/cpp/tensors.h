@@ -23,7 +23,8 @@ Tensor AllocateTensor(DType type, std::vector<int64_t> shape, char** data);
 // "float32[2, 3]".
 std::string TypeOf(const Tensor& tensor);
 
-bool ShapeFits(absl::Span<const int64_t> shape, const ValueSpec& spec);
+// It refers to the elements in the signature.
+Tensor TensorOf(const DefaultSpec& fallback, const Signature& signature);
 
 // These copy. The axes must exist, and the pieces must agree in all else.
 Tensor MoveAxis(const Tensor& tensor, int from, int to);

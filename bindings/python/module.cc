@@ -75,9 +75,12 @@ std::vector<Value> Bind(Reader& reader, const char* noun, const std::vector<Name
 class PySession {
  public:
   PySession(const Executable& model, const SessionOptions& options)
-      : model_(model), signature_(Internals::SignatureOf(model)), session_(model, options) {
-    const Signature& whole = Internals::ProgramOf(model).signature;
-    for (const StateSpec& state : whole.states) states_.push_back(whole.inputs[state.input]);
+      : model_(model),
+        signature_(Internals::SignatureOf(model)),
+        whole_(Internals::ProgramOf(model).signature),
+        defaults_(NamedInputsOf(whole_)),
+        session_(model, options) {
+    for (const StateSpec& state : whole_.states) states_.push_back(whole_.inputs[state.input]);
     Internals::CancelWhen(session_,
                           [this](bool is_last_chance) { return HandlerRaised(is_last_chance); });
   }
@@ -95,7 +98,7 @@ class PySession {
     RunOptions options = {.check_nan = check_nan,
                           .output_device = keep_on_device ? model_.device() : Device::kCpu};
     if (timeout) options.deadline = DeadlineAfter(*timeout);
-    const std::vector<Value> outputs = Execute(nb::tuple(), AsDict(inputs), options);
+    const std::vector<Value> outputs = Execute(nb::tuple(), AsDict(inputs), std::move(options));
     nb::dict results;
     for (int i = 0; i < Count(outputs); ++i)
       results[signature_.outputs[i].name.c_str()] = Output(outputs, i);
@@ -163,10 +166,29 @@ class PySession {
     return work();
   }
 
+  // Reads the arguments that replace defaults, and gives the others.
+  nb::dict TakeOverrides(Reader& reader, const nb::dict& named, RunOptions& options) const {
+    if (defaults_.empty() && whole_.weights.empty()) return named;
+    nb::dict rest;
+    for (const auto [key, object] : named) {
+      const std::string name = TextOf(key);
+      const auto input = std::ranges::find(defaults_, name, &NamedSpec::name);
+      if (input != defaults_.end()) {
+        options.overrides.emplace(name, reader.Read(object, *input));
+      } else if (const absl::Status status = CheckIsNoWeight(whole_, name); !status.ok()) {
+        Raise(status);
+      } else {
+        rest[key] = object;
+      }
+    }
+    return rest;
+  }
+
   std::vector<Value> Execute(const nb::tuple& positional, const nb::dict& named,
-                             const RunOptions& options) {
+                             RunOptions options) {
     Reader reader(signature_);
-    const std::vector<Value> inputs = Bind(reader, "input", signature_.inputs, positional, named);
+    const std::vector<Value> inputs =
+        Bind(reader, "input", signature_.inputs, positional, TakeOverrides(reader, named, options));
     absl::StatusOr<std::vector<Value>> outputs = Exclusively(
         [&] {
           next_signal_check_ = CoarseNanoseconds() + kSignalIntervalNs;
@@ -192,6 +214,8 @@ class PySession {
 
   const Executable model_;
   const Signature& signature_;
+  const Signature& whole_;
+  const std::vector<NamedSpec> defaults_;
   std::vector<NamedSpec> states_;
   std::timed_mutex mutex_;
   std::atomic<uint64_t> user_ = 0;     // The thread that holds the mutex.
@@ -249,6 +273,8 @@ void DefineExecutable(nb::module_& module) {
       .def_prop_ro("outputs",
                    [](const PyExecutable& self) { return PortsOf(self.model.outputs()); })
       .def_prop_ro("states", [](const PyExecutable& self) { return PortsOf(self.model.states()); })
+      .def_prop_ro("defaults",
+                   [](const PyExecutable& self) { return PortsOf(self.model.defaults()); })
       .def_prop_ro("device",
                    [](const PyExecutable& self) {
                      return self.model.device() == Device::kCpu ? "cpu" : "cuda";

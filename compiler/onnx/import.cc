@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "compiler/fusion/fold.h"
+#include "compiler/onnx/defaults.h"
 #include "compiler/onnx/graph_importer.h"
 #include "compiler/onnx/survey.h"
 #include "compiler/ops/boundary.h"
@@ -18,9 +19,11 @@ namespace {
 struct Inputs {
   std::vector<ValueId> ids;
   std::vector<NamedSpec> specs;
+  std::vector<std::string> weights;  // The names of those that it cannot.
 };
 
-absl::StatusOr<Inputs> InputsOf(const Model& model, const ops::Pins& pins) {
+absl::StatusOr<Inputs> InputsOf(const Model& model, const ops::Pins& pins,
+                                const std::set<ValueId>& weights) {
   Inputs inputs;
   for (int i = 0; i < Count(model.inputs); ++i) {
     if (pins.constants.contains(model.inputs[i].name)) continue;
@@ -28,12 +31,24 @@ absl::StatusOr<Inputs> InputsOf(const Model& model, const ops::Pins& pins) {
     inputs.specs.push_back(model.inputs[i]);
   }
   RETURN_IF_ERROR(ops::PinExtents(pins.extents, inputs.specs));
+  for (const DefaultedInput& input : model.defaulted_inputs) {
+    const std::string& name = model.value_names[input.id];
+    if (pins.constants.contains(name)) continue;
+    if (weights.contains(input.id) && !pins.kept_inputs.contains(name)) {
+      inputs.weights.push_back(name);
+    } else {
+      inputs.ids.push_back(input.id);
+      inputs.specs.push_back(SpecOf(model, input));
+    }
+  }
   return inputs;
 }
 
 absl::Status BindInputs(const Model& model, const ops::Pins& pins, const Inputs& inputs,
                         ops::Composer& c, Version& root) {
-  for (const ValueId id : model.graph.inputs) {
+  std::vector<ValueId> all = model.graph.inputs;
+  for (const DefaultedInput& input : model.defaulted_inputs) all.push_back(input.id);
+  for (const ValueId id : all) {
     if (const auto constant = pins.constants.find(model.value_names[id]);
         constant != pins.constants.end()) {
       root.bindings[id] = {MakeConstant(c, constant->second),
@@ -43,7 +58,11 @@ absl::Status BindInputs(const Model& model, const ops::Pins& pins, const Inputs&
   for (int i = 0; i < Count(inputs.ids); ++i) {
     ASSIGN_OR_RETURN(const Item item, ops::AddInput(c, inputs.specs[i]));
     root.bindings[inputs.ids[i]] = {item, Message::Of("an input of the model")};
+    if (const auto given = model.initializers.find(inputs.ids[i]);
+        given != model.initializers.end())
+      c.module().signature.defaults.push_back({i, given->second.shape, given->second.data});
   }
+  c.module().signature.weights = inputs.weights;
   return absl::OkStatus();
 }
 
@@ -104,10 +123,28 @@ absl::StatusOr<ir::Module> ImportWith(const Model& model, const ops::Pins& pins,
 
 }  // namespace
 
+std::vector<NamedSpec> AllInputs(const Model& model) {
+  std::vector<NamedSpec> inputs = model.inputs;
+  for (const DefaultedInput& input : model.defaulted_inputs) inputs.push_back(SpecOf(model, input));
+  return inputs;
+}
+
 absl::StatusOr<ir::Module> Import(const Model& model, const ops::Pins& pins,
                                   std::vector<std::string>& warnings) {
-  ASSIGN_OR_RETURN(Inputs inputs, InputsOf(model, pins));
-  return ImportWith(model, pins, std::move(inputs), warnings);
+  std::set<ValueId> weights = FindWeights(model);
+  ASSIGN_OR_RETURN(const Inputs inputs, InputsOf(model, pins, weights));
+  absl::StatusOr<ir::Module> module = ImportWith(model, pins, inputs, warnings);
+  if (module.ok()) return module;
+
+  // Some ops need an operand to be a constant.
+  for (const DefaultedInput& input : model.defaulted_inputs) weights.insert(input.id);
+  ASSIGN_OR_RETURN(const Inputs fewer, InputsOf(model, pins, weights));
+  if (fewer.ids == inputs.ids) return module;
+  const absl::string_view reason = module.status().message();
+  ASSIGN_OR_RETURN(ir::Module without_defaults, ImportWith(model, pins, fewer, warnings));
+  warnings.push_back(absl::StrCat("the model's defaults are compiled as constants, or else ",
+                                  reason.substr(0, reason.find('\n'))));
+  return without_defaults;
 }
 
 }  // namespace limber::onnx

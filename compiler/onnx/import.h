@@ -9,6 +9,9 @@
 
 namespace limber::onnx {
 
+// Those that pins may name, with or without a default.
+std::vector<NamedSpec> AllInputs(const Model& model);
+
 absl::StatusOr<ir::Module> Import(const Model& model, const ops::Pins& pins,
                                   std::vector<std::string>& warnings);
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct Pins {
   std::map<std::string, int64_t> extents;
   // Inputs to turn into constants.
   std::map<std::string, TensorData> constants;
+  // Inputs that callers must be able to give, though the model has values for them.
+  std::set<std::string> kept_inputs = {};
 };
 
 }  // namespace limber::ops

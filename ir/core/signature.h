@@ -1,7 +1,8 @@
 // What a model takes and gives.
 //
 // At the boundary every value is a record, so that it carries its own shape:
-//   a tensor     one reference, the elements, and one integer for each axis
+//   a tensor     one reference, the elements, and one integer for each axis; in an input, the
+//                rank as the tag
 //   a list       a reference to each element
 //   an optional  a list of at most one element
 //   an ADT       the constructor's number as the tag, and a reference to each field
@@ -14,7 +15,10 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "ir/core/dtype.h"
+#include "support/bytes.h"
 
 namespace limber {
 
@@ -29,7 +33,7 @@ struct ValueSpec {
   ValueKind kind = ValueKind::kTensor;
 
   DType dtype = DType::kF32;
-  bool has_rank = true;  // False for an output whose rank depends on the data.
+  bool has_rank = true;  // False if the rank depends on the data, or is the caller's choice.
   std::vector<AxisSpec> axes = {};
 
   std::vector<ValueSpec> element = {};  // Exactly one for a list or an optional.
@@ -61,9 +65,19 @@ struct StateSpec {
   std::optional<int> growing_axis = {};
 };
 
+// A tensor input that callers give only by name, and its value if they do not. If the input is a
+// state, this is its first value.
+struct DefaultSpec {
+  int input = 0;
+  std::vector<int64_t> shape = {};
+  Bytes elements = {};
+};
+
 struct Signature {
   bool IsStateInput(int input) const;
   bool IsStateOutput(int output) const;
+  // The inputs that every call must give, in order.
+  std::vector<int> PositionalInputs() const;
 
   std::vector<NamedSpec> inputs;
   std::vector<NamedSpec> outputs;
@@ -71,10 +85,21 @@ struct Signature {
   // What every run demands of the inputs' extents, in words.
   std::vector<std::string> constraints;
   std::vector<StateSpec> states = {};
+  std::vector<DefaultSpec> defaults = {};
+  // The names of the model's inputs that were taken for weights and compiled as constants.
+  std::vector<std::string> weights = {};
 };
 
-// What is left for a caller to give and take.
-Signature WithoutStates(const Signature& signature);
+// What every caller gives and takes: the positional inputs, and the outputs that are not state.
+Signature AsCalled(const Signature& signature);
+// The inputs that a caller may give besides.
+std::vector<NamedSpec> NamedInputsOf(const Signature& signature);
+
+// For a name that a caller gave and that is no input. If it is a weight's, the error says how to
+// make it one.
+absl::Status CheckIsNoWeight(const Signature& signature, const std::string& name);
+
+bool ShapeFits(absl::Span<const int64_t> shape, const ValueSpec& spec);
 
 // "float32[batch, 3]", "list<int64[?]>".
 std::string ToString(const ValueSpec& spec, const Signature& signature);

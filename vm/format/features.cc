@@ -26,6 +26,7 @@ constexpr Trait kTraits[] = {
     {"tf32", [](const Program& program) { return program.allow_tf32; }},
     {"state", [](const Program& program) { return !program.signature.states.empty(); }},
     {"growing state", HasGrowingState},
+    {"default", [](const Program& program) { return !program.signature.defaults.empty(); }},
     {"startup", [](const Program& program) { return program.startup.has_value(); }},
 };
 

@@ -38,6 +38,13 @@ Offset<schema::Adt> WriteAdt(TableWriter& out, const AdtSpec& adt) {
   return schema::CreateAdt(out, out.CreateString(adt.name), constructors);
 }
 
+Offset<schema::Default> WriteDefault(TableWriter& out, const DefaultSpec& fallback) {
+  const auto shape = WriteNumbers(out, fallback.shape);
+  const std::vector<uint8_t> elements(fallback.elements.view().begin(),
+                                      fallback.elements.view().end());
+  return schema::CreateDefault(out, fallback.input, shape, WriteNumbers(out, elements));
+}
+
 std::vector<ValueSpec> ReadSpecs(TableReader& in,
                                  const flatbuffers::Vector<Offset<schema::ValueSpec>>* specs);
 
@@ -72,6 +79,12 @@ AdtSpec ReadAdt(TableReader& in, const schema::Adt& adt) {
   return {in.Text(adt.name()), in.Each(adt.constructors(), read_constructor)};
 }
 
+DefaultSpec ReadDefault(TableReader& in, const schema::Default& fallback) {
+  const std::vector<uint8_t> elements = in.Numbers(fallback.elements());
+  return {fallback.input(), in.Numbers(fallback.shape()),
+          Bytes::CopyOf({reinterpret_cast<const char*>(elements.data()), elements.size()})};
+}
+
 }  // namespace
 
 Offset<schema::Signature> WriteSignature(TableWriter& out, const Signature& signature) {
@@ -84,7 +97,11 @@ Offset<schema::Signature> WriteSignature(TableWriter& out, const Signature& sign
     return schema::CreateState(out, state.input, state.output, WriteNumbers(out, state.empty_axes),
                                state.growing_axis);
   });
-  return schema::CreateSignature(out, inputs, outputs, adts, constraints, states);
+  const auto defaults = WriteEach(out, signature.defaults, [&](const DefaultSpec& fallback) {
+    return WriteDefault(out, fallback);
+  });
+  return schema::CreateSignature(out, inputs, outputs, adts, constraints, states, defaults,
+                                 WriteTexts(out, signature.weights));
 }
 
 Signature ReadSignature(TableReader& in, const schema::Signature& table) {
@@ -96,7 +113,11 @@ Signature ReadSignature(TableReader& in, const schema::Signature& table) {
           .outputs = ReadPorts(in, table.outputs()),
           .adts = in.Each(table.adts(), [&](const schema::Adt* adt) { return ReadAdt(in, *adt); }),
           .constraints = in.Texts(table.constraints()),
-          .states = in.Each(table.states(), read_state)};
+          .states = in.Each(table.states(), read_state),
+          .defaults =
+              in.Each(table.defaults(),
+                      [&](const schema::Default* fallback) { return ReadDefault(in, *fallback); }),
+          .weights = in.Texts(table.weights())};
 }
 
 }  // namespace limber::vm

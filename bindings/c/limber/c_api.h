@@ -36,7 +36,7 @@ typedef enum {
 } LimberElementType;
 
 typedef enum { LIMBER_CPU, LIMBER_CUDA } LimberDevice;
-typedef enum { LIMBER_INPUTS, LIMBER_OUTPUTS, LIMBER_STATES } LimberPorts;
+typedef enum { LIMBER_INPUTS, LIMBER_OUTPUTS, LIMBER_STATES, LIMBER_DEFAULTS } LimberPorts;
 
 /* A dense row-major array. */
 typedef struct {
@@ -88,6 +88,11 @@ void limber_session_set_output_device(LimberSession* session, LimberDevice devic
 /* Gives a list with a value for each output. */
 LimberError* limber_session_run(LimberSession* session, LimberValue* const* inputs, size_t count,
                                 LimberValue** outputs);
+/* The same, with values for some of the executable's defaults, each with its name. */
+LimberError* limber_session_run_overriding(LimberSession* session, LimberValue* const* inputs,
+                                           size_t count, const char* const* names,
+                                           LimberValue* const* overrides, size_t override_count,
+                                           LimberValue** outputs);
 /* Ends the run that is under way, if any. Another thread or a signal handler may call it. */
 void limber_session_cancel(LimberSession* session);
 

@@ -26,8 +26,7 @@ absl::StatusOr<ops::TensorData> AsConstant(const Tensor& given, const NamedSpec&
                             static_cast<int64_t>(given.size_in_bytes());
   if (!is_whole || given.device() != Device::kCpu)
     return Invalid("the constant for ", what, " is not a whole tensor in the host's memory");
-  if (input.spec.kind != ValueKind::kTensor ||
-      (input.spec.has_rank && !ShapeFits(given.shape(), input.spec)))
+  if (input.spec.kind != ValueKind::kTensor || !ShapeFits(given.shape(), input.spec))
     return Invalid(what, " must be ", ToString(input.spec, {}), ", but is given ", TypeOf(given));
   ASSIGN_OR_RETURN(const Tensor tensor, ConvertTensor(given, input.spec.dtype, what, warnings));
   return ops::TensorData{
@@ -43,7 +42,13 @@ absl::StatusOr<ops::Pins> PinsFor(const std::vector<NamedSpec>& inputs,
     ASSIGN_OR_RETURN(constants, hooks.read_constants(inputs));
   }
   constants.insert(options.constants.begin(), options.constants.end());
-  ops::Pins pins = {.extents = options.dims, .constants = {}};
+  ops::Pins pins = {.extents = options.dims, .constants = {}, .kept_inputs = options.keep_inputs};
+  for (const std::string& name : options.keep_inputs) {
+    if (std::ranges::count(inputs, name, &NamedSpec::name) == 0)
+      return Invalid("the model has no input ", Quoted(name), " to keep");
+    if (constants.contains(name)) return Invalid("input ", Quoted(name), " is both kept and fixed");
+  }
+  for (const auto& [input, output] : options.states) pins.kept_inputs.insert(input);
   for (const auto& [name, tensor] : constants) {
     const auto input = std::ranges::find(inputs, name, &NamedSpec::name);
     if (input == inputs.end()) return Invalid("the model has no input ", Quoted(name), " to fix");
@@ -67,7 +72,7 @@ absl::StatusOr<ir::Module> Import(const std::string& path, const CompileOptions&
     return relay::Import(program, pins, warnings);
   }
   ASSIGN_OR_RETURN(const onnx::Model model, onnx::ReadModel(std::exchange(file, {}), path));
-  ASSIGN_OR_RETURN(const ops::Pins pins, PinsFor(model.inputs, options, hooks, warnings));
+  ASSIGN_OR_RETURN(const ops::Pins pins, PinsFor(onnx::AllInputs(model), options, hooks, warnings));
   return onnx::Import(model, pins, warnings);
 }
 

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,8 @@ struct CompileOptions {
   ElementType weights = ElementType::kFloat32;
   // Lets cuBLAS multiply in TF32.
   bool allow_tf32 = false;
+  // Weights that the model lists as inputs, and that a run is to be able to replace.
+  std::set<std::string> keep_inputs = {};
 };
 
 // Compiles an ONNX file or Relay text to an executable at `output`. Gives the warnings.

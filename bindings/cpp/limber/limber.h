@@ -11,6 +11,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,6 +42,8 @@ class Executable {
   const std::vector<Port>& outputs() const;
   // The tensors that each session carries from run to run. They are not among the other two.
   const std::vector<Port>& states() const;
+  // The inputs for which the model has values of its own. They are not among inputs().
+  const std::vector<Port>& defaults() const;
 
   Device device() const;
 
@@ -71,6 +74,8 @@ struct RunOptions {
   bool check_nan = false;
   // Where to put the outputs of a model that is compiled for CUDA.
   Device output_device = Device::kCpu;
+  // Values for any of the executable's defaults(), by name, for this run only.
+  std::map<std::string, Value> overrides = {};
 };
 
 // The deadline that is this far ahead, for up to thirty years.
@@ -95,8 +100,8 @@ class Session {
                                          const RunOptions& options = {});
 
   // A run that succeeds moves the state on, and one that fails leaves it as it was. It starts as
-  // zeros. A size that varies is then 0 if the model concatenates along it, and else that of an
-  // input's axis with the same name, or 1.
+  // the model's default, or else as zeros. A size that varies is then 0 if the model concatenates
+  // along it, and else that of an input's axis with the same name, or 1.
   void ResetState();
   // A copy of each of the executable's states(), or none at the start.
   absl::StatusOr<std::vector<Value>> GetState();

@@ -5,7 +5,7 @@ import re
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -36,6 +36,7 @@ def compile(
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
     states: Mapping[str, str] | None = None,
+    keep_inputs: Iterable[str] = (),
     target: Literal["cpu", "cuda"] = "cpu",
     weights: Literal["f32", "f16", "int8"] = "f32",
     tf32: bool = False,
@@ -43,7 +44,8 @@ def compile(
     """Compiles the path of an ONNX or Relay file, an onnx.ModelProto, or the bytes of one.
 
     `dims` fixes named input sizes, and `constants` whole inputs. `states` names the inputs that a
-    session carries, each with the output that gives its next value.
+    session carries, each with the output that gives its next value. `keep_inputs` names
+    weights that the model lists as inputs, and that a call is to be able to replace.
     """
     with tempfile.TemporaryDirectory() as folder:
         if not isinstance(model, str | os.PathLike):
@@ -55,6 +57,8 @@ def compile(
         flags += ["--tf32"] if tf32 else []
         flags += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
         flags += [f"--state={name}={source}" for name, source in (states or {}).items()]
+        kept = [keep_inputs] if isinstance(keep_inputs, str) else keep_inputs
+        flags += [f"--keep-input={name}" for name in kept]
         for index, (name, value) in enumerate((constants or {}).items()):
             np.save(Path(folder, f"{index}.npy"), value, allow_pickle=False)
             flags.append(f"--const={name}={folder}/{index}.npy")

@@ -16,6 +16,10 @@ class Executable:
     @property
     def states(self) -> tuple[Port, ...]: ...
     @property
+    def defaults(self) -> tuple[Port, ...]:
+        """The inputs that have values of their own. They are given only by name."""
+
+    @property
     def device(self) -> Literal["cpu", "cuda"]: ...
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """Calls a session of its own, on all cores. A model with state needs a Session."""

@@ -13,7 +13,7 @@ __all__ = ["infer"]
 class _Worker:
     def __init__(self, shared: list[Any], threads: int) -> None:
         model: limber.Executable = ray.get(shared[0])
-        self._inputs = [port.name for port in model.inputs]
+        self._inputs = [port.name for port in model.inputs + model.defaults]
         self._session = limber.Session(model, threads=threads)
 
     def __call__(self, row: dict[str, Any]) -> dict[str, Any]:
