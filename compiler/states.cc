@@ -72,8 +72,11 @@ void FindEmptyAxes(ir::Module& module) {
 
 absl::Status TieStates(const std::map<std::string, std::string>& ties, ir::Module& module) {
   Signature& signature = module.signature;
+  // The random key is last.
+  const std::vector<NamedSpec> inputs(signature.inputs.begin(),
+                                      signature.inputs.end() - signature.random_key.has_value());
   for (const auto& [input_name, output_name] : ties) {
-    ASSIGN_OR_RETURN(const int input, FindPort(signature.inputs, "input", input_name));
+    ASSIGN_OR_RETURN(const int input, FindPort(inputs, "input", input_name));
     ASSIGN_OR_RETURN(const int output, FindPort(signature.outputs, "output", output_name));
     const ValueSpec& taken = signature.inputs[input].spec;
     const ValueSpec& given = signature.outputs[output].spec;

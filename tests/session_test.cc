@@ -7,6 +7,7 @@
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/loop.h"
+#include "compiler/ops/random.h"
 #include "compiler/ops/record.h"
 #include "compiler/ops/sequence.h"
 #include "compiler/ops/shape.h"
@@ -235,6 +236,50 @@ TEST(SessionTest, ThreadsShareOneExecutableAndAgreeExactly) {
 }
 
 // type Tree { Leaf(float32[2]), Fork(Tree, Tree) }, and a function that adds up the leaves.
+// Gives `x * gain`, where `gain` is 2 by default, and four random values.
+vm::Program GainAndNoise() {
+  Graph graph;
+  ops::Composer& c = graph.composer();
+  const ops::Tensor x = graph.Input("x", DType::kF32, {});
+  const ops::Tensor gain = graph.Input("gain", DType::kF32, {});
+  c.module().signature.defaults = {{1, {}, Full(c, DType::kF32, {}, 2).value()->def->attrs.data}};
+  c.module().signature.weights = {"w"};
+  const ops::Tensor noise = ops::RandomSource(c, std::nullopt).Uniform(DType::kF32, {4});
+  return Compile(std::move(graph).Finish({x * gain, noise}));
+}
+
+Tensor Number(double value) { return MakeTensor(DType::kF32, {}, std::vector{value}); }
+
+TEST(SessionTest, ADefaultIsOverriddenByNameForOneRun) {
+  const Executable model = Load(GainAndNoise());
+  ASSERT_EQ(model.inputs().size(), 1);
+  ASSERT_EQ(model.defaults().size(), 1);
+  Session session = GuardedSession(model);
+  const auto run = [&](const std::string& name) {
+    return session.Run({Number(3)}, {.overrides = {{name, Number(5)}}});
+  };
+  EXPECT_EQ(ElementsOf(run("gain")->front())[0], 15);
+  EXPECT_EQ(ElementsOf(session.Run({Number(3)})->front())[0], 6);
+  EXPECT_THAT(run("x"), FailsWith(StatusCode::kInvalidArgument, "no default 'x'"));
+  EXPECT_THAT(run("w"), FailsWith(StatusCode::kInvalidArgument, "--keep-input w"));
+  EXPECT_EQ(Internals::PoolOf(session).bytes_in_use(), 0);
+}
+
+TEST(SessionTest, AFailedRunDoesNotMoveTheRandomSequenceOn) {
+  const Executable model = Load(GainAndNoise());
+  const auto draw = [](Session& session) { return ElementsOf(session.Run({Number(3)})->back()); };
+  Session steady(model, {.seed = 9});
+  Session troubled(model);
+  troubled.SetSeed(9);
+  const std::vector<double> first = draw(steady);
+  EXPECT_EQ(draw(troubled), first);
+  const std::atomic<bool> cancelled = true;
+  EXPECT_FALSE(troubled.Run({Number(3)}, {.cancelled = &cancelled}).ok());
+  const std::vector<double> second = draw(steady);
+  EXPECT_EQ(draw(troubled), second);
+  EXPECT_NE(first, second);
+}
+
 TEST(SessionTest, AGraphWithAnAdtIsBuiltWithoutText) {
   Graph graph;
   ops::Composer& c = graph.composer();

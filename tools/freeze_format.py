@@ -27,6 +27,7 @@ CASES = [
     "edges/unique_in_first_seen_order",
     "inputs/frames",
     "recurrent/bilstm_tagger",
+    "reported/dropout_left_on_in_a_decoder",
     "reported/initializer_is_a_default",
     "relay/rose_tree_fold",
 ]

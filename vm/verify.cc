@@ -59,6 +59,10 @@ bool IsWellFormed(const Signature& signature) {
         !outputs.insert(state.output).second)
       return false;
   }
+  if (const std::optional<int> key = signature.random_key;
+      key && (!Below(*key, signature.inputs.size()) || inputs.contains(*key) ||
+              std::ranges::count(signature.defaults, *key, &DefaultSpec::input) > 0))
+    return false;
   return HasWellFormedDefaults(signature) &&
          std::ranges::all_of(signature.inputs, fits, &NamedSpec::spec) &&
          std::ranges::all_of(signature.outputs, fits, &NamedSpec::spec);

@@ -146,6 +146,10 @@ void limber_session_set_output_device(LimberSession* session, LimberDevice devic
   session->output_device = static_cast<limber::Device>(device);
 }
 
+void limber_session_set_seed(LimberSession* session, uint64_t seed) {
+  session->session.SetSeed(seed);
+}
+
 LimberError* limber_session_run(LimberSession* session, LimberValue* const* inputs, size_t count,
                                 LimberValue** outputs) {
   return limber_session_run_overriding(session, inputs, count, nullptr, nullptr, 0, outputs);

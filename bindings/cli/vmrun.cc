@@ -5,6 +5,7 @@
 #include <set>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/numbers.h"
 #include "bindings/cli/inputs.h"
 #include "bindings/cli/outputs.h"
 #include "bindings/cli/progress.h"
@@ -240,6 +241,13 @@ int main(int argc, char** argv) {
   app.add_option("--threads", flags.session.threads,
                  "Threads to use (default: all available cores)")
       ->check(CLI::Range(1, 1024))
+      ->option_text("N");
+  const auto read_seed = [&](const std::string& text) {
+    if (!absl::SimpleAtoi(text, &flags.session.seed.emplace()))
+      throw CLI::ValidationError("--seed", "must be a whole number from 0 to 2^64 - 1");
+  };
+  app.add_option_function<std::string>("--seed", read_seed,
+                                       "Draw the same random values each time (default: new ones)")
       ->option_text("N");
 
   const std::string checks = "Checking";

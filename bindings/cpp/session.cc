@@ -3,6 +3,7 @@
 #include "absl/strings/str_join.h"
 #include "bindings/cpp/carried_state.h"
 #include "bindings/cpp/internals.h"
+#include "bindings/cpp/random_keys.h"
 #include "bindings/cpp/tensors.h"
 #include "limber/limber.h"
 #include "support/arithmetic.h"
@@ -23,11 +24,12 @@ std::string NamesOf(const std::vector<Port>& ports) {
 // The parts of a session that cannot be made before its stream.
 class Machine {
  public:
-  // `stream` is null for the CPU.
+  // `stream` is null for the CPU. The other pointers must outlive it.
   Machine(const vm::LoadedProgram& loaded, allocator::Pool* pool, kernels::ThreadPool* threads,
-          std::unique_ptr<kernels::Stream> stream)
+          RandomKeys* keys, std::unique_ptr<kernels::Stream> stream)
       : signature_(loaded.program().signature),
         positional_(signature_.PositionalInputs()),
+        keys_(*keys),
         stream_(std::move(stream)),
         interpreter_(&loaded, pool, threads, stream_.get()),
         marshaller_(&signature_, &interpreter_.heap(), &interpreter_.placement()),
@@ -60,11 +62,14 @@ class Machine {
       RETURN_IF_ERROR(Bind(inputs, options.overrides));
       RETURN_IF_ERROR(interpreter_.Run(records_, control));
       RETURN_IF_ERROR(Collect(options.output_device, outputs));
-      const bool is_cancelled =
-          !signature_.states.empty() && control.should_stop && (*control.should_stop)(true);
+      const bool moves_on = !signature_.states.empty() || signature_.random_key;
+      const bool is_cancelled = moves_on && control.should_stop && (*control.should_stop)(true);
       return is_cancelled ? absl::CancelledError("the run was cancelled") : absl::OkStatus();
     });
-    if (status.ok()) carried_.Commit(records_);
+    if (status.ok()) {
+      carried_.Commit(records_);
+      keys_.Advance();
+    }
     for (const vm::Ref& record : records_) interpreter_.heap().Release(record);
     records_.clear();
     if (status.ok()) return outputs;
@@ -85,6 +90,7 @@ class Machine {
       const auto given = overrides.find(signature_.inputs[input].name);
       RETURN_IF_ERROR(Bind(input, given == overrides.end() ? fallback : given->second));
     }
+    if (signature_.random_key) RETURN_IF_ERROR(Bind(*signature_.random_key, keys_.Peek()));
     return carried_.Lend(records_);
   }
 
@@ -102,6 +108,7 @@ class Machine {
   const Signature& signature_;
   const std::vector<int> positional_;
   std::vector<std::pair<int, Value>> defaults_;
+  RandomKeys& keys_;
   std::unique_ptr<kernels::Stream> stream_;
   vm::Interpreter interpreter_;
   Marshaller marshaller_;
@@ -116,6 +123,7 @@ struct Session::State {
         allocator::PoolOptions pool_options)
       : executable(std::move(shared)),
         recursion_limit(options.recursion_limit),
+        keys(options.seed),
         pool(pool_options),
         threads(options.threads > 0 ? std::min(options.threads, kMaxThreads)
                                     : kernels::AvailableCores()) {}
@@ -128,12 +136,14 @@ struct Session::State {
     if (loaded.device() != nullptr) {
       ASSIGN_OR_RETURN(stream, loaded.device()->NewStream(&pool));
     }
-    machine.emplace(loaded, &pool, threads.size() > 1 ? &threads : nullptr, std::move(stream));
+    machine.emplace(loaded, &pool, threads.size() > 1 ? &threads : nullptr, &keys,
+                    std::move(stream));
     return absl::OkStatus();
   }
 
   std::shared_ptr<const Executable::State> executable;
   int64_t recursion_limit;
+  RandomKeys keys;
   allocator::Pool pool;
   kernels::ThreadPool threads;
   std::optional<Machine> machine;
@@ -176,6 +186,8 @@ absl::StatusOr<std::vector<Value>> Session::Run(absl::Span<const Value> inputs,
        state_->recursion_limit, options.check_nan ? &nan_check : state_->observer,
        state_->may_fork});
 }
+
+void Session::SetSeed(uint64_t seed) { state_->keys = RandomKeys(seed); }
 
 void Session::ResetState() {
   if (state_->machine) state_->machine->carried().Reset();

@@ -105,6 +105,10 @@ class PySession {
     return results;
   }
 
+  void SetSeed(uint64_t seed) {
+    Exclusively([&] { session_.SetSeed(seed); });
+  }
+
   void ResetState() {
     Exclusively([&] { session_.ResetState(); });
   }
@@ -253,15 +257,17 @@ void DefineSession(nb::module_& module) {
       .def(
           "__init__",
           [](PySession* self, const PyExecutable& executable, int threads,
-             std::optional<size_t> memory_limit, int64_t recursion_limit) {
+             std::optional<size_t> memory_limit, int64_t recursion_limit,
+             std::optional<uint64_t> seed) {
             new (self) PySession(executable.model,
-                                 {threads, memory_limit.value_or(SIZE_MAX), recursion_limit});
+                                 {threads, memory_limit.value_or(SIZE_MAX), recursion_limit, seed});
           },
           "executable"_a, nb::kw_only(), "threads"_a = 0, "memory_limit"_a = nb::none(),
-          "recursion_limit"_a = SessionOptions().recursion_limit)
+          "recursion_limit"_a = SessionOptions().recursion_limit, "seed"_a = nb::none())
       .def("__call__", &PySession::Call)
       .def("run", &PySession::Run, "inputs"_a, nb::kw_only(), "timeout"_a = nb::none(),
            "check_nan"_a = false, "keep_on_device"_a = false)
+      .def("set_seed", &PySession::SetSeed, "seed"_a)
       .def("reset_state", &PySession::ResetState)
       .def("get_state", &PySession::GetState)
       .def("set_state", &PySession::SetState, "state"_a);

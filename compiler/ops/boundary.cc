@@ -102,6 +102,22 @@ absl::StatusOr<Item> AddInput(Composer& c, const NamedSpec& input) {
   return FromRecord(c, record, input.spec, input.name);
 }
 
+// The regions under construction have yet to join the entry's ops, so they will follow this.
+Tensor RandomKey(Composer& c) {
+  if (c.random_key() == nullptr) {
+    ir::Builder::Scope* const scope = c.scope();
+    const Composer::Context context = c.context();
+    while (c.scope()->parent != nullptr) c.set_scope(c.scope()->parent);
+    LIMBER_CHECK(c.scope()->block == c.module().functions[0].body);
+    c.module().signature.random_key = Count(c.module().signature.inputs);
+    c.random_key() =
+        AddInput(c, {"random key", {.dtype = DType::kU64, .axes = {{kRandomKeyWords}}}})->value;
+    c.set_scope(scope);
+    c.Enter(context);
+  }
+  return {c, c.random_key()};
+}
+
 ir::Value* ToRecord(Composer& c, const Item& item) {
   if (item.kind == Kind::kNothing) return c.Pack(0, {});
   if (item.present) {

@@ -20,6 +20,9 @@ absl::Status PinExtents(const std::map<std::string, int64_t>& extents,
 // Adds a parameter to the entry function, which is the current scope, and to the signature.
 absl::StatusOr<Item> AddInput(Composer& c, const NamedSpec& input);
 
+// The run's key, from any scope of the entry function. The first call adds it as an input.
+Tensor RandomKey(Composer& c);
+
 ir::Value* ToRecord(Composer& c, const Item& item);
 ValueSpec SpecOf(const Item& item);
 

@@ -70,6 +70,9 @@ class Composer : public ir::Builder {
   };
   LoopNest& loop_nest() { return loop_nest_; }
 
+  // Null until something draws from it.
+  ir::Value*& random_key() { return random_key_; }
+
   // "batch = 2 is axis 0 of input 'x'", a line for each input extent in the dims that is not
   // explained in `so_far`.
   Message ExplainExtents(absl::Span<const Dim> dims, absl::string_view so_far = "") const;
@@ -83,6 +86,7 @@ class Composer : public ir::Builder {
   std::optional<Failure> failure_;
   std::vector<std::string> warnings_;
   LoopNest loop_nest_;
+  ir::Value* random_key_ = nullptr;
   absl::flat_hash_map<int, std::string> origins_;
 };
 

@@ -22,6 +22,7 @@ std::vector<int> Signature::PositionalInputs() const {
   std::vector<bool> is_positional(inputs.size(), true);
   for (const StateSpec& state : states) is_positional[state.input] = false;
   for (const DefaultSpec& fallback : defaults) is_positional[fallback.input] = false;
+  if (random_key) is_positional[*random_key] = false;
   std::vector<int> positional;
   for (int i = 0; i < Count(inputs); ++i) {
     if (is_positional[i]) positional.push_back(i);

@@ -73,6 +73,12 @@ struct DefaultSpec {
   Bytes elements = {};
 };
 
+// A model that draws random values takes a vector of uint64 that the session changes for each run.
+// One word is for the ops that have no seed of their own, and the other for those that do.
+inline constexpr int kKeyOfUnseededOps = 0;
+inline constexpr int kKeyOfSeededOps = 1;
+inline constexpr int kRandomKeyWords = 2;
+
 struct Signature {
   bool IsStateInput(int input) const;
   bool IsStateOutput(int output) const;
@@ -88,6 +94,7 @@ struct Signature {
   std::vector<DefaultSpec> defaults = {};
   // The names of the model's inputs that were taken for weights and compiled as constants.
   std::vector<std::string> weights = {};
+  std::optional<int> random_key = {};  // The input that it is.
 };
 
 // What every caller gives and takes: the positional inputs, and the outputs that are not state.

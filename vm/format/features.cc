@@ -27,6 +27,7 @@ constexpr Trait kTraits[] = {
     {"state", [](const Program& program) { return !program.signature.states.empty(); }},
     {"growing state", HasGrowingState},
     {"default", [](const Program& program) { return !program.signature.defaults.empty(); }},
+    {"random key", [](const Program& program) { return program.signature.random_key.has_value(); }},
     {"startup", [](const Program& program) { return program.startup.has_value(); }},
 };
 

@@ -101,7 +101,7 @@ Offset<schema::Signature> WriteSignature(TableWriter& out, const Signature& sign
     return WriteDefault(out, fallback);
   });
   return schema::CreateSignature(out, inputs, outputs, adts, constraints, states, defaults,
-                                 WriteTexts(out, signature.weights));
+                                 WriteTexts(out, signature.weights), signature.random_key);
 }
 
 Signature ReadSignature(TableReader& in, const schema::Signature& table) {
@@ -117,7 +117,8 @@ Signature ReadSignature(TableReader& in, const schema::Signature& table) {
           .defaults =
               in.Each(table.defaults(),
                       [&](const schema::Default* fallback) { return ReadDefault(in, *fallback); }),
-          .weights = in.Texts(table.weights())};
+          .weights = in.Texts(table.weights()),
+          .random_key = table.random_key()};
 }
 
 }  // namespace limber::vm

@@ -85,6 +85,8 @@ void limber_session_free(LimberSession* session);
 /* These hold for later runs. A timeout of zero is none. */
 void limber_session_set_timeout(LimberSession* session, double seconds);
 void limber_session_set_output_device(LimberSession* session, LimberDevice device);
+/* Starts the sequence of random values for this seed. Without one, they are unpredictable. */
+void limber_session_set_seed(LimberSession* session, uint64_t seed);
 /* Gives a list with a value for each output. */
 LimberError* limber_session_run(LimberSession* session, LimberValue* const* inputs, size_t count,
                                 LimberValue** outputs);

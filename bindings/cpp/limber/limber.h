@@ -63,6 +63,9 @@ struct SessionOptions {
   size_t memory_limit = SIZE_MAX;
   // On nested calls, apart from tail calls.
   int64_t recursion_limit = 10'000'000;
+  // Fixes the sequence of random values that the runs draw. Without it, they are unpredictable,
+  // except for those of ops that have a seed in the model.
+  std::optional<uint64_t> seed = {};
 };
 
 struct RunOptions {
@@ -98,6 +101,10 @@ class Session {
   // Gives one for each of its outputs(), which own their memory.
   absl::StatusOr<std::vector<Value>> Run(absl::Span<const Value> inputs,
                                          const RunOptions& options = {});
+
+  // Starts the sequence of random values for this seed, as SessionOptions does. Each run that
+  // succeeds moves it on, and nothing else does.
+  void SetSeed(uint64_t seed);
 
   // A run that succeeds moves the state on, and one that fails leaves it as it was. It starts as
   // the model's default, or else as zeros. A size that varies is then 0 if the model concatenates

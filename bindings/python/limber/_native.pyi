@@ -36,6 +36,7 @@ class Session:
         threads: int = 0,
         memory_limit: int | None = None,
         recursion_limit: int = 10_000_000,
+        seed: int | None = None,
     ) -> None: ...
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """Gives the model's one output, or else a tuple of its outputs."""
@@ -49,6 +50,9 @@ class Session:
         keep_on_device: bool = False,
     ) -> dict[str, Any]:
         """Gives the outputs by name. Those that are kept on a GPU are DLPack objects."""
+
+    def set_seed(self, seed: int) -> None:
+        """Starts the sequence of random values for this seed."""
 
     def reset_state(self) -> None: ...
     def get_state(self) -> dict[str, Any]:

@@ -1,89 +1,90 @@
-// Random values are a hash of the node, the loop iterations and the position. An executable is a
-// pure function, so every run draws the same ones.
+#include "compiler/ops/random.h"
 
-#include <numbers>
+#include <bit>
 
 #include "compiler/onnx/op_table.h"
+#include "compiler/ops/branch.h"
 #include "compiler/ops/shape.h"
 
 namespace limber::onnx {
 namespace {
 
-using ops::Apply;
-
-// The finaliser of the SplitMix64 generator.
-Tensor Scramble(Tensor x) {
-  const auto fold = [](Tensor bits, int shift) {
-    return Apply(ScalarFn::kXor, {bits, Apply(ScalarFn::kShiftRight, {bits, shift})});
-  };
-  return fold(fold(fold(x, 30) * 0xbf58476d1ce4e5b9, 27) * 0x94d049bb133111eb, 31);
+// Dropout's seed is an integer, and the others' a float.
+ops::RandomSource SourceOf(const Node& n) {
+  const Attribute* seed = n.Find("seed");
+  if (seed == nullptr) return {n.composer(), std::nullopt};
+  return {n.composer(),
+          seed->ints.empty() ? std::bit_cast<uint64_t>(n.Float("seed", 0)) : seed->ints[0]};
 }
 
-// float32 values strictly between 0 and 1. Each `stream` is independent.
-Tensor Uniform(const Node& n, const Dims& dims, int stream) {
-  ops::Composer& c = n.composer();
-  const uint64_t node =
-      n.Find("seed") ? Scalar::FromDouble(DType::kF64, n.Float("seed", 0)).bits() : c.source();
-  Tensor key = Scramble(Constant(c, Scalar::FromBits(DType::kU64, 2 * node + stream)));
-  for (const Dim& counter : c.loop_nest().counters) key = Scramble(key + counter);
-  const Tensor bits =
-      Scramble(key + Cast(Iota(c, Product(dims)), DType::kU64) * 0x9e3779b97f4a7c15);
-  return Reshape(
-      (Cast(Cast(Apply(ScalarFn::kShiftRight, {bits, 41}), DType::kI32), DType::kF32) + 0.5) *
-          0x1p-23,
-      dims);
+DType WorkingTypeFor(DType type) { return type == DType::kF64 ? type : DType::kF32; }
+
+Tensor DrawUniform(const Node& n, DType type, const Dims& dims) {
+  const double low = n.Float("low", 0);
+  return low + SourceOf(n).Uniform(type, dims) * (n.Float("high", 1) - low);
 }
 
-Tensor DrawUniform(const Node& n, const Dims& dims) {
-  return n.Float("low", 0) + Uniform(n, dims, 0) * (n.Float("high", 1) - n.Float("low", 0));
-}
-
-// By the Box-Muller transform.
-Tensor DrawNormal(const Node& n, const Dims& dims) {
-  const Tensor direction = Apply(ScalarFn::kCos, {2 * std::numbers::pi * Uniform(n, dims, 1)});
-  return n.Float("mean", 0) + n.Float("scale", 1) * Sqrt(-2 * Log(Uniform(n, dims, 0))) * direction;
-}
-
-Tensor DrawBernoulli(const Node& n, const Dims& dims) {
-  return Uniform(n, dims, 0) < Cast(n[0], DType::kF32);
+Tensor DrawNormal(const Node& n, DType type, const Dims& dims) {
+  return n.Float("mean", 0) + n.Float("scale", 1) * SourceOf(n).Normal(type, dims);
 }
 
 // The shape and the type are the input's, if there is one.
-template <Tensor (*kDraw)(const Node&, const Dims&)>
+template <Tensor (*kDraw)(const Node&, DType, const Dims&)>
 absl::Status Random(Node& n) {
   ASSIGN_OR_RETURN(const DType type, n.Type("dtype", n.HasInput(0) ? n[0].dtype() : DType::kF32));
+  if (!IsFloat(type)) return Invalid("can draw only floats, but is to give ", NameOf(type));
   Dims dims = n.HasInput(0) ? n[0].dims() : n.DimsFrom("shape", 0).value_or(Dims());
   for (Dim& dim : dims) dim = AsExtent(n.composer(), dim);
-  return n.Give(Cast(kDraw(n, dims), type));
+  return n.Give(Cast(kDraw(n, WorkingTypeFor(type), dims), type));
+}
+
+absl::Status Bernoulli(Node& n) {
+  ASSIGN_OR_RETURN(const DType type, n.Type("dtype", n[0].dtype()));
+  const Tensor chances = Cast(n[0], WorkingTypeFor(n[0].dtype()));
+  return n.Give(Cast(SourceOf(n).Uniform(chances.dtype(), chances.dims()) < chances, type));
 }
 
 // The largest logit after adding Gumbel noise is a sample of their softmax.
 absl::Status Multinomial(Node& n) {
-  ASSIGN_OR_RETURN(const Tensor logits, n.InputOfRank(0, 2, 2));
+  ASSIGN_OR_RETURN(const Tensor given, n.InputOfRank(0, 2, 2));
   ASSIGN_OR_RETURN(const DType type, n.Type("dtype", DType::kI32));
-  const Tensor noise = -Log(-Log(Uniform(
-      n, {logits.dim(0), AsExtent(n.composer(), n.Int("sample_size", 1)), logits.dim(1)}, 0)));
+  if (type != DType::kI32 && type != DType::kI64)
+    return Invalid("can give only int32 or int64, but is to give ", NameOf(type));
+  const Tensor logits = Cast(given, WorkingTypeFor(given.dtype()));
+  const Dims dims = {logits.dim(0), AsExtent(n.composer(), n.Int("sample_size", 1)), logits.dim(1)};
+  const Tensor noise = -Log(-Log(SourceOf(n).Uniform(logits.dtype(), dims)));
   return n.Give(
-      Cast(SelectAt(ArgExtreme(ScalarFn::kMax, Unsqueeze(Cast(logits, DType::kF32), 1) + noise, 2),
-                    2, 0),
-           type));
+      Cast(SelectAt(ArgExtreme(ScalarFn::kMax, Unsqueeze(logits, 1) + noise, 2), 2, 0), type));
+}
+
+// From opset 7 to 11, nothing can say that it is training.
+Dim IsTraining(const Node& n) {
+  if (n.opset() < 7) return n.Int("is_test", 0) == 0;
+  return n.HasInput(2) ? ReadDim(Cast(n[2], DType::kBool)) : 0;
 }
 
 absl::Status Dropout(Node& n) {
-  if (n.HasInput(2)) {
-    const Tensor drops = n.HasInput(1) ? n[2] & (n[1] > 0) : n[2];
-    n.composer().Require(Not(ReadDim(drops)),
-                         Message::Of("is in training mode, which is not supported"));
-  }
-  n.Ignore({"ratio", "seed"});
-  if (n.opset() < 7 && !n.Int("is_test", 0))
-    return Unsupported("is in training mode, which is not supported");
-  return n.Give(
-      {n[0], Full(n.composer(), n.opset() >= 10 ? DType::kBool : n[0].dtype(), n[0].dims(), 1)});
+  ops::Composer& c = n.composer();
+  const Tensor x = n[0];
+  n.Ignore({"ratio", "seed"});  // Unless it is training.
+  const auto keep_all = [&]() -> Items { return {x, Full(c, DType::kBool, x.dims(), 1)}; };
+  const auto drop = [&]() -> Items {
+    const DType type = WorkingTypeFor(x.dtype());
+    const Tensor given =
+        n.HasInput(1) ? Cast(n[1], type) : Full(c, type, {}, n.Float("ratio", 0.5));
+    c.Require(ReadDim((given >= 0) & (given < 1)), Message::Of("needs a ratio from 0 to below 1"));
+    if (c.failed()) return keep_all();
+    const Tensor ratio = Reshape(given, {});
+    const Tensor mask = SourceOf(n).Uniform(type, x.dims()) >= ratio;
+    return {x * Cast(mask, type) * (1 / (1 - ratio)), mask};
+  };
+  const Items results = BuildIf(c, IsTraining(n), drop, keep_all);
+  const Tensor mask(c, results[1].value);
+  return n.GiveItems({results[0], n.opset() >= 10 ? mask : Cast(mask, x.dtype())});
 }
 
 constexpr OpRow kRows[] = {
-    {"Bernoulli", Random<DrawBernoulli>, 1, Takes::kTensors},
+    {"Bernoulli", Bernoulli, 1, Takes::kTensors},
     {"Dropout", Dropout, 1},
     {"Multinomial", Multinomial, 1},
     {"RandomNormal", Random<DrawNormal>, 0},

@@ -1,0 +1,31 @@
+#include "bindings/cpp/random_keys.h"
+
+#include <unistd.h>
+
+#include <chrono>
+
+#include "support/bytes.h"
+
+namespace limber {
+namespace {
+
+// Asked for in each run, so that the children of a fork do not draw alike.
+uint64_t Entropy() {
+  uint64_t bits = 0;
+  if (getentropy(&bits, sizeof(bits)) == 0) return bits;
+  return std::chrono::system_clock::now().time_since_epoch().count() * getpid();
+}
+
+}  // namespace
+
+Tensor RandomKeys::Peek() {
+  const auto word = [&](uint64_t index, uint64_t seed) {
+    const uint64_t words[] = {index, seed, runs_};
+    return StableHash({reinterpret_cast<const char*>(words), sizeof(words)});
+  };
+  key_[kKeyOfUnseededOps] = word(kKeyOfUnseededOps, seed_ ? *seed_ : Entropy());
+  key_[kKeyOfSeededOps] = word(kKeyOfSeededOps, seed_.value_or(0));
+  return Tensor::Borrow(key_, {kRandomKeyWords});
+}
+
+}  // namespace limber
