@@ -12,7 +12,6 @@ namespace limber {
 namespace {
 
 using ir::Op;
-using ir::OpKind;
 
 absl::StatusOr<int> FindPort(const std::vector<NamedSpec>& ports, const char* kind,
                              const std::string& name) {
@@ -37,15 +36,16 @@ bool IsExtended(const ir::Block& main, int input, int axis) {
   ir::Definitions lengths;
   bool is_extended = false;
   ir::ForEachOp(main, [&](const Op& op) {
-    if (op.kind == OpKind::kUnpack && op.operands[0] == main.params.values[input])
-      lengths.Add(op.results.dims[axis].symbol());
-    for (int i = ir::kLoopFirstCarry; op.kind == OpKind::kLoop && i < Count(op.dims); ++i) {
-      if (lengths.UsedBy(op.dims[i]))
-        lengths.Add(
-            op.regions[0]->params.dims[i - ir::kLoopFirstCarry + ir::kBodyFirstCarry].symbol());
+    const auto unpack = op.As<ir::UnpackOp>();
+    if (unpack && unpack.record() == main.params.values[input])
+      lengths.Add(unpack->results.dims[axis].symbol());
+    const auto loop = op.As<ir::LoopOp>();
+    for (int slot = 0; loop && slot < loop.num_integers(); ++slot) {
+      const ir::Carry<Dim> carry = loop.integer(slot);
+      if (lengths.UsedBy(carry.first)) lengths.Add(carry.current.symbol());
     }
-    is_extended |=
-        op.kind == OpKind::kConcat && lengths.UsedBy(op.result()->dims()[op.attrs.index]);
+    const auto concat = op.As<ir::ConcatOp>();
+    is_extended |= concat && lengths.UsedBy(concat.result()->dims()[concat.axis()]);
   });
   return is_extended;
 }

@@ -119,17 +119,14 @@ Bundle CapturesOf(const Block& block) {
 
 bool HasEffect(const Op& op) {
   if (IsCheck(op.kind) || op.kind == OpKind::kCall) return true;
-  if (op.kind == OpKind::kLoop && !IsCounted(op)) return true;
+  if (const auto loop = op.As<LoopOp>(); loop && !loop.is_counted()) return true;
   return std::ranges::any_of(op.regions, [](const Block* region) {
     return std::ranges::any_of(region->ops, [](const Op* inner) { return HasEffect(*inner); });
   });
 }
 
-bool IsCounted(const Op& loop) { return LoopOp(loop).is_counted(); }
-
-std::optional<Dim> InductionStep(const Block& body, int carry, const Definitions& in_body) {
-  const Dim step =
-      body.yields.dims[kBodyFirstCarry + carry] - body.params.dims[kBodyFirstCarry + carry];
+std::optional<Dim> InductionStep(const Carry<Dim>& carry, const Definitions& in_body) {
+  const Dim step = carry.next - carry.current;
   return in_body.UsedBy(step) ? std::nullopt : std::optional(step);
 }
 

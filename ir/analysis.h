@@ -53,11 +53,8 @@ Bundle CapturesOf(const Block& block);
 // Whether the op can fail or fail to end, and so must run even if its results are not used.
 bool HasEffect(const Op& op);
 
-// Whether the loop always runs until its trip count.
-bool IsCounted(const Op& loop);
-
-// What each iteration adds to carried integer `carry`, if that is the same in all of them.
-std::optional<Dim> InductionStep(const Block& body, int carry, const Definitions& in_body);
+// What each iteration adds to a carried integer, if that is the same in all of them.
+std::optional<Dim> InductionStep(const Carry<Dim>& carry, const Definitions& in_body);
 
 bool IsCommutative(ScalarFn fn);
 

@@ -103,14 +103,6 @@ struct Block {
 
 inline Op* Value::DefinedBy(OpKind kind) const { return def && def->kind == kind ? def : nullptr; }
 
-// Where a loop keeps its integers.
-inline constexpr int kLoopTripCount = 0;   // In Op::dims.
-inline constexpr int kLoopCondition = 1;   // In Op::dims.
-inline constexpr int kLoopFirstCarry = 2;  // In Op::dims.
-inline constexpr int kBodyCounter = 0;     // In the body's params.
-inline constexpr int kBodyCondition = 0;   // In the body's yields.
-inline constexpr int kBodyFirstCarry = 1;  // In both.
-
 // `dim` with each of `symbols` replaced by its entry in `values`.
 Dim Substituted(const Dim& dim, const Dims& symbols, const Dims& values);
 Type Substituted(Type type, const Dims& symbols, const Dims& values);

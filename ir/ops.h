@@ -449,6 +449,9 @@ struct LoopOp : Handle<OpKind::kLoop> {
 struct CallOp : Handle<OpKind::kCall> {
   static constexpr OpRow kRow = {"call", Role::kOther, kAnyNumber, kAnyNumber, Attribute::kIndex};
   using Handle::Handle;
+  static Op Make(int function, Bundle arguments) {
+    return {kKind, std::move(arguments.values), std::move(arguments.dims), {.index = function}};
+  }
   int function() const { return op_->attrs.index; }
   Bundle arguments() const { return {op_->operands, op_->dims}; }
 };

@@ -19,10 +19,7 @@ void FailWhen(Composer& c, const Dim& condition, const Branch& failed) {
   c.set_scope(failed.scope);
   c.Check(0, failed.failure->message);
   c.set_scope(outer);
-  c.Create({.kind = ir::OpKind::kIf,
-            .dims = {condition},
-            .regions = {failed.scope->block, c.module().NewBlock()}},
-           {});
+  c.Create(ir::IfOp::Make(condition, failed.scope->block, c.module().NewBlock()), {});
 }
 
 // The failing side becomes a check, and the other carries on as if there were no branch.
@@ -62,12 +59,10 @@ class Join {
     std::vector<ir::Type> types;
     for (int i = 0; i < Count(layouts); ++i)
       joined.push_back(JoinParts(layouts[i], sides[i], types));
-    const ir::Bundle results =
-        c_.Create({.kind = ir::OpKind::kIf,
-                   .dims = {condition_},
-                   .regions = {branches_[0]->scope->block, branches_[1]->scope->block},
-                   .results = {.dims = symbols_}},
-                  types);
+    ir::Op branch =
+        ir::IfOp::Make(condition_, branches_[0]->scope->block, branches_[1]->scope->block);
+    branch.results.dims = symbols_;
+    const ir::Bundle results = c_.Create(std::move(branch), types);
 
     Items items;
     auto next = results.values.begin();

@@ -35,6 +35,10 @@ struct Item {
     kObject,
   };
 
+  static constexpr bool IsSequence(Kind kind) {
+    return kind == Kind::kEmptySequence || kind == Kind::kStack || kind == Kind::kList;
+  }
+
   Item() = default;
   Item(Tensor tensor)  // NOLINT(google-explicit-constructor)
       : Item(Kind::kTensor, tensor.value(), tensor.dtype(), tensor.rank()) {}
@@ -53,7 +57,7 @@ struct Item {
   bool is_tensor() const { return kind == Kind::kTensor; }
   bool is_choice() const { return kind == Kind::kChoice; }
   bool has_mixed_ranks() const { return ranks.count() > 1; }
-  bool is_sequence() const { return kind >= Kind::kEmptySequence && kind <= Kind::kList; }
+  bool is_sequence() const { return IsSequence(kind); }
 
   Kind kind = Kind::kNothing;
   ir::Value* value = nullptr;

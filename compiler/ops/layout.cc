@@ -34,8 +34,16 @@ Numbers Take(Numbers& numbers, size_t count) {
 }
 
 ir::Type TypeOf(const Layout& layout, Numbers extents) {
-  if (layout.kind >= Kind::kList) return ir::Type::Object();
+  if (layout.kind == Kind::kList || layout.kind == Kind::kObject) return ir::Type::Object();
   return {layout.dtype, Dims(extents.begin(), extents.end())};
+}
+
+// Where two kinds can be joined, the result is of the one that comes later here.
+ptrdiff_t Generality(Kind kind) {
+  static constexpr Kind kOrder[] = {Kind::kNothing,       Kind::kTensor, Kind::kChoice,
+                                    Kind::kEmptySequence, Kind::kStack,  Kind::kList,
+                                    Kind::kObject};
+  return std::ranges::find(kOrder, kind) - kOrder;
 }
 
 // Of two tensors or choices.
@@ -149,12 +157,12 @@ Layout Layout::Of(const Item& item, Scalars scalars) {
 }
 
 std::optional<Layout> CommonLayout(const Layout& a, const Layout& b) {
-  if (a.kind > b.kind) return CommonLayout(b, a);
+  if (Generality(a.kind) > Generality(b.kind)) return CommonLayout(b, a);
   Layout common = b;
   common.is_optional |= a.is_optional;
   if (a.kind == Kind::kNothing) return common;
-  const bool both_tensors = b.kind <= Kind::kChoice;
-  const bool both_sequences = a.kind >= Kind::kEmptySequence && b.kind <= Kind::kList;
+  const bool both_tensors = b.kind == Kind::kTensor || b.kind == Kind::kChoice;
+  const bool both_sequences = Item::IsSequence(a.kind) && Item::IsSequence(b.kind);
   common.members.clear();
   // Exporters leave an empty sequence at the default type.
   if (a.kind == Kind::kEmptySequence && both_sequences) return common;

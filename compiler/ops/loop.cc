@@ -84,7 +84,7 @@ class LoopBuilder {
   std::optional<Items> Run(LoopBody build_body) {
     for (bool is_first_attempt = true; !c_.failed(); is_first_attempt = false) {
       const Items parameters = OpenBody();
-      const Dim counter = body_->block->params.dims[ir::kBodyCounter];
+      const Dim counter = ir::LoopOp::CounterOf(*body_->block);
       const LoopStep step = BuildIteration(c_, counter + skipped_, parameters, build_body);
       const bool gives_up = c_.failed() || (is_first_attempt && HasPlaceholder(step.carries));
       const bool layouts_hold = !gives_up && ReviseLayouts(step.carries);
@@ -117,18 +117,18 @@ class LoopBuilder {
   }
 
   Items OpenBody() {
-    body_ = c_.NewScope(outer_);
+    body_ = c_.NewScope(outer_, ir::LoopOp::NewBody(c_.module(), trip_count_));
     c_.set_scope(body_);
     symbols_ = NewSymbols();
-    ir::Bundle& params = body_->block->params;
-    params.dims = Concatenated({{c_.module().NewCounter(trip_count_)}, symbols_});
+    ir::Bundle current = {.dims = symbols_};
     Items items;
     for (const Carry& carry : carries_) {
       Parts parts = {.numbers = NumbersOf(carry, symbols_)};
       for (const ir::Type& type : TypesOfValues(carry.layout, parts.numbers))
-        parts.values.push_back(params.values.emplace_back(c_.module().NewValue(type)));
+        parts.values.push_back(current.values.emplace_back(c_.module().NewValue(type)));
       items.push_back(PutTogether(c_, carry.layout, parts));
     }
+    ir::LoopOp::Bind(*body_->block, current);
     return items;
   }
 
@@ -209,26 +209,28 @@ class LoopBuilder {
   Items Finish(Dim continues) {
     RecognizeCounting(continues);
     ir::Block& body = *body_->block;
-    ir::Op loop = {.kind = ir::OpKind::kLoop,
-                   .dims = {trip_count_, condition_},
-                   .regions = {&body},
-                   .results = {.dims = NewSymbols()}};
-    body.yields.dims = {continues};
+    ir::Bundle entering;
+    ir::Bundle leaving;
     for (const NumberClass& number : classes_) {
-      loop.dims.push_back(number.first);
-      body.yields.dims.push_back(number.next);
+      entering.dims.push_back(number.first);
+      leaving.dims.push_back(number.next);
     }
+    for (const Carry& carry : carries_) {
+      entering.Append({carry.first.values});
+      leaving.Append({carry.next.values});
+    }
+    ir::LoopOp::Yield(body, continues, leaving);
+    ir::Op loop = ir::LoopOp::Make(trip_count_, condition_, entering, &body);
+    Dims last = loop.results.dims = NewSymbols();
     // What steps evenly through a counted loop ends at a known formula, such as a stack's length.
-    Dims last = loop.results.dims;
     const ir::Definitions in_body(body);
-    for (int k = 0; ir::IsCounted(loop) && k < Count(classes_); ++k) {
-      if (const std::optional<Dim> step = ir::InductionStep(body, k, in_body))
+    const ir::LoopOp handle(loop);
+    for (int k = 0; handle.is_counted() && k < Count(classes_); ++k) {
+      if (const std::optional<Dim> step = ir::InductionStep(handle.integer(k), in_body))
         last[k] = classes_[k].first + *step * Max(trip_count_, 0);
     }
     std::vector<ir::Type> types;
     for (const Carry& carry : carries_) {
-      std::ranges::copy(carry.first.values, std::back_inserter(loop.operands));
-      body.yields.Append({carry.next.values});
       std::ranges::move(TypesOfValues(carry.layout, NumbersOf(carry, last)),
                         std::back_inserter(types));
     }

@@ -36,12 +36,9 @@ inline int AddFunction(Composer& c, std::string name) {
 // `symbols` are new ones for the integers that the function yields, which `types` may use.
 inline ir::Bundle Call(Composer& c, int function, ir::Bundle arguments, std::vector<ir::Type> types,
                        Dims symbols = {}) {
-  return c.Create({.kind = ir::OpKind::kCall,
-                   .operands = std::move(arguments.values),
-                   .dims = std::move(arguments.dims),
-                   .attrs = {.index = function},
-                   .results = {.dims = std::move(symbols)}},
-                  std::move(types));
+  ir::Op call = ir::CallOp::Make(function, std::move(arguments));
+  call.results.dims = std::move(symbols);
+  return c.Create(std::move(call), std::move(types));
 }
 
 }  // namespace limber::ops

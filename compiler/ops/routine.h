@@ -16,10 +16,9 @@ inline Tensor WidenForRoutine(Tensor x) {
 inline Tensors CallRoutine(Routine routine, const Tensors& operands, Dims parameters,
                            std::vector<ir::Type> types) {
   Composer& c = operands[0].composer();
-  ir::Op op = {.kind = ir::OpKind::kRoutine,
-               .dims = std::move(parameters),
-               .attrs = {.index = static_cast<int>(routine)}};
-  for (const Tensor& operand : operands) op.operands.push_back(operand.value());
+  ir::Values inputs;
+  for (const Tensor& operand : operands) inputs.push_back(operand.value());
+  ir::Op op = ir::RoutineOp::Make(routine, std::move(inputs), std::move(parameters));
   Tensors results;
   for (ir::Value* result : c.Create(std::move(op), std::move(types)).values)
     results.emplace_back(c, result);

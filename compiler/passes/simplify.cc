@@ -208,7 +208,7 @@ class Simplifier {
     const ir::Definitions in_body(loop.body());
     std::vector<std::optional<Dim>> steps;
     for (int slot = 0; slot < loop.num_integers(); ++slot) {
-      const std::optional<Dim> step = ir::InductionStep(loop.body(), slot, in_body);
+      const std::optional<Dim> step = ir::InductionStep(loop.integer(slot), in_body);
       steps.push_back(step ? std::optional(New(*step)) : std::nullopt);
     }
     Block* body = CopyLoopBody(loop, first, steps, trip_count);
