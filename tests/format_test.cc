@@ -22,7 +22,7 @@ using ::testing::IsEmpty;
 std::string SchemaText() {
   std::string text;
   for (const char* name : {"kernels/kernel", "vm/format/signature", "vm/format/program"})
-    text += MapFile(absl::StrCat(LIMBER_SOURCE_DIR "/", name, ".fbs"))->view();
+    absl::StrAppend(&text, MapFile(absl::StrCat(LIMBER_SOURCE_DIR "/", name, ".fbs"))->view());
   return std::regex_replace(text, std::regex("include .*"), "");
 }
 
@@ -37,7 +37,7 @@ Bytes FromTheFuture(const vm::Program& program, absl::FunctionRef<void(std::stri
   parser.opts.indent_step = -1;
   LIMBER_CHECK(GenerateText(parser, vm::WriteDescription(program).data(), &json));
   edit(json);
-  LIMBER_CHECK(parser.Parse(json.c_str()));
+  EXPECT_TRUE(parser.Parse(json.c_str())) << parser.error_;
   return vm::AssembleFile({reinterpret_cast<const char*>(parser.builder_.GetBufferPointer()),
                            parser.builder_.GetSize()},
                           program.constants);

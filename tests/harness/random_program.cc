@@ -537,7 +537,7 @@ class Generator {
 
   // Runs `body` with more things at hand, and then forgets them and what it made.
   template <typename Body>
-  auto Nested(const Tensors& more, Body body) {
+  std::invoke_result_t<Body> Nested(const Tensors& more, Body body) {
     const auto saved = std::tuple(floats_, integers_, numbers_);
     floats_.insert(floats_.end(), more.begin(), more.end());
     ++depth_;
