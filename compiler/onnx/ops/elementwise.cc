@@ -25,15 +25,35 @@ absl::Status Simple(Node& n) {
   return n.Give(kFn(n[0]));
 }
 
+// Before opset 7, `axis` could say where in the first operand the second one's axes start.
+absl::StatusOr<Tensor> SecondOperand(const Node& n) {
+  const Tensor b = n[1];
+  const bool broadcasts = n.Int("broadcast", 0) != 0;
+  if (!n.Find("axis") || b.size() == 1) return b;
+  if (!broadcasts) return Conform(b, n[0].dims(), "its second input, without broadcast = 1,");
+  ASSIGN_OR_RETURN(const int axis, n.Axis(0, n[0].rank()));
+  const int trailing = n[0].rank() - axis - b.rank();
+  if (trailing < 0) return Invalid("cannot fit its second input into its first from axis ", axis);
+  return Reshape(b, ops::Concatenated({b.dims(), Dims(trailing, 1)}));
+}
+
+template <Tensor (*kFn)(Tensor, Tensor)>
+absl::Status Combine(Node& n) {
+  ASSIGN_OR_RETURN(const Tensor b, SecondOperand(n));
+  return n.Give(kFn(n[0], b));
+}
+
 template <ScalarFn kFn>
 absl::Status Binary(Node& n) {
-  return n.Give(Apply(kFn, {n[0], n[1]}));
+  return Combine<[](Tensor a, Tensor b) { return Apply(kFn, {a, b}); }>(n);
 }
 
 template <ScalarFn kFn>
 absl::Status Swapped(Node& n) {
-  return n.Give(Apply(kFn, {n[1], n[0]}));
+  return Combine<[](Tensor a, Tensor b) { return Apply(kFn, {b, a}); }>(n);
 }
+
+Tensor Divide(Tensor a, Tensor b) { return CheckedDivision(kDiv, a, b); }
 
 Tensor Fold(ScalarFn fn, const Tensors& inputs) {
   Tensor result = inputs[0];
@@ -47,20 +67,30 @@ absl::Status Variadic(Node& n) {
 }
 
 absl::Status Mod(Node& n) {
-  return n.Give(ops::CheckedDivision(n.Int("fmod", 0) || IsFloat(n[0].dtype()) ? kRem : kFloorMod,
-                                     n[0], n[1]));
+  if (n.Int("fmod", 0)) return n.Give(CheckedDivision(kRem, n[0], n[1]));
+  if (!IsFloat(n[0].dtype())) return n.Give(CheckedDivision(kFloorMod, n[0], n[1]));
+  const Tensor rest = Apply(kRem, {n[0], n[1]});
+  const Tensor has_other_sign = ((rest < 0) & (n[1] > 0)) | ((rest > 0) & (n[1] < 0));
+  return n.Give(Where(has_other_sign, rest + n[1], rest));
 }
 
 absl::Status BitShift(Node& n) {
-  ASSIGN_OR_RETURN(const int direction, n.Choice("direction", {"LEFT", "RIGHT"}));
-  return n.Give(Apply(direction == 0 ? kShiftLeft : kShiftRight, {n[0], n[1]}));
+  ASSIGN_OR_RETURN(const int goes_right, n.Choice("direction", {"LEFT", "RIGHT"}));
+  Tensor amount = n[1];
+  if (goes_right && IsSignedInteger(amount.dtype())) {
+    // An amount that is out of range leaves only copies of the sign.
+    const int most = 8 * SizeOf(amount.dtype()) - 1;
+    amount = Where(amount < 0, most, Minimum(amount, most));
+  }
+  return n.Give(Apply(goes_right ? kShiftRight : kShiftLeft, {n[0], amount}));
 }
 
 absl::Status Clip(Node& n) {
+  constexpr double kLargest = std::numeric_limits<float>::max();
   Tensor x = n[0];
-  if (n.Find("min")) x = Maximum(x, n.Float("min", 0));
+  if (n.opset() < 11)
+    return n.Give(ops::Clip(x, n.Float("min", -kLargest), n.Float("max", kLargest)));
   if (n.HasInput(1)) x = Maximum(x, n[1]);
-  if (n.Find("max")) x = Minimum(x, n.Float("max", 0));
   if (n.HasInput(2)) x = Minimum(x, n[2]);
   return n.Give(x);
 }
@@ -74,9 +104,19 @@ absl::Status IsInf(Node& n) {
   return n.Give(is("detect_positive", kInfinity) | is("detect_negative", -kInfinity));
 }
 
+// Before opset 6, a type was given by its name. Its code is its position here.
+absl::StatusOr<int> CodeOfTypeName(const Node& n) {
+  return n.Choice("to", {"UNDEFINED", "FLOAT", "UINT8", "INT8", "UINT16", "INT16", "INT32", "INT64",
+                         "STRING", "BOOL", "FLOAT16", "DOUBLE", "UINT32", "UINT64"});
+}
+
 absl::Status CastTo(Node& n) {
   n.Ignore({"saturate", "round_mode"});  // They are for float8.
-  ASSIGN_OR_RETURN(const DType type, DTypeOfCode(n.Int("to", 0)));
+  int64_t code = n.Int("to", 0);
+  if (n.opset() < 6) {
+    ASSIGN_OR_RETURN(code, CodeOfTypeName(n));
+  }
+  ASSIGN_OR_RETURN(const DType type, DTypeOfCode(code));
   return n.Give(Cast(n[0], type));
 }
 
@@ -102,6 +142,18 @@ absl::Status Gelu(Node& n) {
 absl::Status Celu(Node& n) {
   const double alpha = n.Float("alpha", 1);
   return n.Give(Maximum(n[0], 0) + Minimum(0, alpha * (Exp(n[0] / alpha) - 1)));
+}
+
+absl::Status Selu(Node& n) {
+  const bool is_old = n.opset() < 6;
+  return n.Give(n.Float("gamma", is_old ? 1.0507 : 1.05070102214813232) *
+                Elu(n[0], n.Float("alpha", is_old ? 1.6732 : 1.67326319217681885)));
+}
+
+// Before opset 7, a vector had a slope for each channel.
+absl::Status PRelu(Node& n) {
+  const bool is_per_channel = n.opset() < 7 && n[1].rank() == 1 && n[0].rank() > 2;
+  return n.Give(LeakyRelu(n[0], is_per_channel ? AlongAxis(n[1], 1, n[0].rank()) : n[1]));
 }
 
 absl::Status Shrink(Node& n) {
@@ -140,7 +192,7 @@ constexpr OpRow kRows[] = {
     {"Clip", Clip, 1},
     {"Cos", Unary<kCos>, 1},
     {"Cosh", Unary<kCosh>, 1},
-    {"Div", [](Node& n) { return n.Give(CheckedDivision(kDiv, n[0], n[1])); }, 2},
+    {"Div", Combine<Divide>, 2},
     {"Elu", [](Node& n) { return n.Give(Elu(n[0], n.Float("alpha", 1))); }, 1},
     {"Equal", Binary<kEqual>, 2},
     {"Erf", Unary<kErf>, 1},
@@ -168,17 +220,12 @@ constexpr OpRow kRows[] = {
     {"Neg", Unary<kNeg>, 1},
     {"Not", Unary<kNot>, 1},
     {"Or", Binary<kOr>, 2},
-    {"PRelu", [](Node& n) { return n.Give(LeakyRelu(n[0], n[1])); }, 2},
-    {"Pow", [](Node& n) { return n.Give(Power(n[0], n[1])); }, 2},
+    {"PRelu", PRelu, 2},
+    {"Pow", Combine<ops::Power>, 2},
     {"Reciprocal", [](Node& n) { return n.Give(1 / n[0]); }, 1},
     {"Relu", Simple<ops::Relu>, 1},
     {"Round", Unary<kRound>, 1},
-    {"Selu",
-     [](Node& n) {
-       return n.Give(n.Float("gamma", 1.05070102214813232) *
-                     Elu(n[0], n.Float("alpha", 1.67326319217681885)));
-     },
-     1},
+    {"Selu", Selu, 1},
     {"Shrink", Shrink, 1},
     {"Sigmoid", Unary<kSigmoid>, 1},
     {"Sign", Sign, 1},
