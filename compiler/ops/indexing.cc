@@ -182,9 +182,12 @@ Tensor Arange(Tensor start, Tensor limit, Tensor step) {
     *scalar = Reshape(*scalar, {});
   }
   c.Require(Not(ReadDim(IsEqual(step, 0))), Message::Of("has a step of 0"));
-  const Dim steps = IsFloat(start.dtype())
-                        ? ReadDim(Cast(Ceil((limit - start) / step), DType::kI64))
-                        : CeilDiv(ReadDim(limit) - ReadDim(start), ReadDim(step));
+  // In float32, a quotient just over a whole number would round down to it and lose an element.
+  const auto exact = [](Tensor x) { return Cast(x, DType::kF64); };
+  const Dim steps =
+      IsFloat(start.dtype())
+          ? ReadDim(Cast(Ceil((exact(limit) - exact(start)) / exact(step)), DType::kI64))
+          : CeilDiv(ReadDim(limit) - ReadDim(start), ReadDim(step));
   return start + Cast(Iota(c, AsExtent(c, Max(steps, 0))), start.dtype()) * step;
 }
 

@@ -69,9 +69,19 @@ absl::Status OneHot(Node& n) {
   const Dim depth = AsExtent(c, ReadDim(Cast(n[1], DType::kI64)));
   const Tensor values = Conform(n[2], {2}, "its values");
   const Tensor indices = Unsqueeze(Cast(n[0], DType::kI64), axis);
-  const Tensor is_hot = IsEqual(Where(indices < 0, indices + depth, indices),
-                                AlongAxis(Iota(c, depth), axis, indices.rank()));
+  // Before opset 11, a negative index was out of range.
+  const Tensor positions = n.opset() < 11 ? indices : Where(indices < 0, indices + depth, indices);
+  const Tensor is_hot = IsEqual(positions, AlongAxis(Iota(c, depth), axis, indices.rank()));
   return n.Give(Where(is_hot, SelectAt(values, 0, 1), SelectAt(values, 0, 0)));
+}
+
+absl::Status Range(Node& n) {
+  ASSIGN_OR_RETURN(const DType stash, n.Type("stash_type", DType::kF32));
+  const auto wide = [&](int input) {
+    return IsHalf(n[input].dtype()) && stash == DType::kF64 ? Cast(n[input], stash)
+                                                            : Widen(n[input]);
+  };
+  return n.Give(Cast(Arange(wide(0), wide(1), wide(2)), n[0].dtype()));
 }
 
 constexpr OpRow kRows[] = {
@@ -79,7 +89,7 @@ constexpr OpRow kRows[] = {
     {"ConstantOfShape", ConstantOfShape, 1},
     {"EyeLike", EyeLike, 1, Takes::kTensors},
     {"OneHot", OneHot, 3, Takes::kTensors},
-    {"Range", [](Node& n) { return n.Give(Arange(n[0], n[1], n[2])); }, 3},
+    {"Range", Range, 3, Takes::kTensors},
     {"Shape", Shape, 1, Takes::kTensors},
     {"Size", [](Node& n) { return n.Give(FromDim(n.composer(), n[0].size())); }, 1,
      Takes::kTensors},
