@@ -4,10 +4,30 @@
 #include <limits>
 #include <numeric>
 
+#include "compiler/ops/activation.h"
 #include "compiler/ops/routine.h"
 #include "compiler/ops/shape.h"
 
 namespace limber::ops {
+namespace {
+
+// Quotients and remainders are summed apart, since 64 bits may not hold the elements' own sum.
+Tensor IntegerMean(Tensor x, const Axes& axes, const Dim& count) {
+  const Tensor wide = WidenForRoutine(x);
+  const Tensor rest = Sum(Apply(ScalarFn::kFloorMod, {wide, count}), axes);
+  const Tensor floor = Sum(Apply(ScalarFn::kFloorDiv, {wide, count}), axes) + rest / count;
+  const Tensor is_whole = IsEqual(Apply(ScalarFn::kRem, {rest, count}), 0);
+  return Cast(Where((floor >= 0) | is_whole, floor, floor + 1), x.dtype());
+}
+
+// For elements whose largest is 0. Its 1 stays out of the sum, where it would swallow small terms.
+Tensor LogSumExpBelowZero(Tensor x, const Axes& axes) {
+  const Tensor is_largest = IsEqual(x, 0);
+  return Log1p(Sum(Where(is_largest, 0, Exp(x)), axes) +
+               (Sum(Cast(is_largest, x.dtype()), axes) - 1));
+}
+
+}  // namespace
 
 Axes AxisRange(int begin, int end) {
   Axes axes(std::max(end - begin, 0));
@@ -40,13 +60,13 @@ Tensor Reduce(ScalarFn fn, Tensor x, const Axes& axes) {
 Tensor Mean(Tensor x, const Axes& axes) {
   Dim count = 1;
   for (const int axis : axes) count = count * x.dim(axis);
-  return Sum(x, axes) / count;
+  return IsInteger(x.dtype()) ? IntegerMean(x, axes, count) : Sum(x, axes) / count;
 }
 
 Tensor LogSumExp(Tensor x, const Axes& axes) {
   const Tensor largest = Reduce(ScalarFn::kMax, x, axes);
-  const Tensor shift = Where(Abs(largest) < std::numeric_limits<double>::infinity(), largest, 0);
-  return Log(Sum(Exp(x - shift), axes)) + shift;
+  return Where(Abs(largest) < std::numeric_limits<double>::infinity(),
+               largest + LogSumExpBelowZero(x - largest, axes), largest);
 }
 
 Tensor ArgExtreme(ScalarFn fn, Tensor x, int axis, bool last) {
@@ -67,7 +87,7 @@ Tensor Softmax(Tensor x, const Axes& axes) {
 
 Tensor LogSoftmax(Tensor x, const Axes& axes) {
   const Tensor shifted = x - Reduce(ScalarFn::kMax, x, axes);
-  return shifted - Log(Sum(Exp(shifted), axes));
+  return shifted - LogSumExpBelowZero(shifted, axes);
 }
 
 Standardized Standardize(Tensor x, const Axes& axes, double epsilon) {

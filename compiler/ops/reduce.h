@@ -18,6 +18,7 @@ Tensor DropAxes(Tensor x, const Axes& axes);
 
 Tensor Reduce(ScalarFn fn, Tensor x, const Axes& axes);
 inline Tensor Sum(Tensor x, const Axes& axes) { return Reduce(ScalarFn::kAdd, x, axes); }
+// That of integers is rounded towards zero, and does not overflow.
 Tensor Mean(Tensor x, const Axes& axes);
 Tensor LogSumExp(Tensor x, const Axes& axes);
 
