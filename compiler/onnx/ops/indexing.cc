@@ -1,16 +1,45 @@
 #include "compiler/ops/indexing.h"
 
 #include "compiler/onnx/op_table.h"
+#include "compiler/ops/routine.h"
 #include "compiler/ops/shape.h"
 
 namespace limber::onnx {
 namespace {
 
-absl::StatusOr<std::optional<ScalarFn>> Reduction(const Node& n) {
-  constexpr std::optional<ScalarFn> kFns[] = {std::nullopt, ScalarFn::kAdd, ScalarFn::kMul,
-                                              ScalarFn::kMax, ScalarFn::kMin};
-  ASSIGN_OR_RETURN(const int choice, n.Choice("reduction", {"none", "add", "mul", "max", "min"}));
-  return kFns[choice];
+// A node's indices, as the two ways to use them on any tensor of its data's shape.
+struct Addressing {
+  absl::FunctionRef<Tensor(Tensor x)> take;
+  absl::FunctionRef<Tensor(Tensor x, Tensor updates, std::optional<ScalarFn> combine)> put;
+};
+
+// Each element counts as one of its own updates. Integers round down.
+Tensor ScatterMean(const Addressing& at, Tensor x, Tensor updates) {
+  const DType type = x.dtype();
+  x = WidenForRoutine(x);
+  updates = WidenForRoutine(updates);
+  const auto ones = [&](Tensor like) { return Full(x.composer(), DType::kI64, like.dims(), 1); };
+  const Tensor counts = Cast(at.put(ones(x), ones(updates), ScalarFn::kAdd), x.dtype());
+  if (IsFloat(type)) return at.put(x, updates, ScalarFn::kAdd) / counts;
+  // Quotients and remainders are summed apart, so that neither sum overflows.
+  const auto sum_of = [&](ScalarFn part) {
+    return at.put(ops::Apply(part, {x, counts}), ops::Apply(part, {updates, at.take(counts)}),
+                  ScalarFn::kAdd);
+  };
+  return Cast(sum_of(ScalarFn::kFloorDiv) + sum_of(ScalarFn::kFloorMod) / counts, type);
+}
+
+absl::StatusOr<Tensor> Scatter(const Node& n, const Addressing& at, Tensor x, Tensor updates) {
+  using enum ScalarFn;
+  ASSIGN_OR_RETURN(const int choice,
+                   n.Choice("reduction", {"none", "add", "mul", "max", "min", "mean"}));
+  const bool is_bool = x.dtype() == DType::kBool;
+  const std::optional<ScalarFn> fns[] = {std::nullopt, is_bool ? kMax : kAdd, is_bool ? kMin : kMul,
+                                         kMax, kMin};
+  if (choice < std::ssize(fns)) return at.put(x, updates, fns[choice]);
+  if (is_bool || updates.dtype() != x.dtype())
+    return Invalid("cannot take the mean of ", NameOf(x.dtype()), " and ", NameOf(updates.dtype()));
+  return ScatterMean(at, x, updates);
 }
 
 absl::Status CheckCoordinates(Tensor x, Tensor indices, int64_t batch_rank) {
@@ -44,14 +73,30 @@ absl::Status GatherND(Node& n) {
 absl::Status ScatterElements(Node& n) {
   ASSIGN_OR_RETURN(const int axis, n.Axis(0, n[0].rank()));
   ASSIGN_OR_RETURN(const Tensor indices, n.InputOfRank(1, n[0].rank(), n[0].rank()));
-  ASSIGN_OR_RETURN(const std::optional<ScalarFn> combine, Reduction(n));
-  return n.Give(PutAlongAxis(n[0], indices, n[2], axis, combine));
+  const auto take = [&](Tensor x) { return TakeAlongAxis(x, indices, axis); };
+  const auto put = [&](Tensor x, Tensor updates, std::optional<ScalarFn> combine) {
+    return PutAlongAxis(x, indices, updates, axis, combine);
+  };
+  ASSIGN_OR_RETURN(const Tensor y, Scatter(n, {take, put}, n[0], n[2]));
+  return n.Give(y);
 }
 
 absl::Status ScatterND(Node& n) {
-  RETURN_IF_ERROR(CheckCoordinates(n[0], n[1], 0));
-  ASSIGN_OR_RETURN(const std::optional<ScalarFn> combine, Reduction(n));
-  return n.Give(ScatterNd(n[0], n[1], n[2], combine));
+  ASSIGN_OR_RETURN(Tensor indices, n.InputOfRank(1, 1));
+  // With no coordinates, each update is for the whole tensor: row 0 along a new axis.
+  const bool is_whole = indices.dim(-1) == 0;
+  const Tensor data = is_whole ? Unsqueeze(n[0], 0) : n[0];
+  if (is_whole) {
+    indices = Full(n.composer(), DType::kI64,
+                   ops::Concatenated({indices.dims(0, indices.rank() - 1), {1}}), 0);
+  }
+  RETURN_IF_ERROR(CheckCoordinates(data, indices, 0));
+  const auto take = [&](Tensor x) { return GatherNd(x, indices, 0); };
+  const auto put = [&](Tensor x, Tensor updates, std::optional<ScalarFn> combine) {
+    return ScatterNd(x, indices, updates, combine);
+  };
+  ASSIGN_OR_RETURN(const Tensor y, Scatter(n, {take, put}, data, n[2]));
+  return n.Give(is_whole ? SelectAt(y, 0, 0) : y);
 }
 
 absl::Status TensorScatter(Node& n) {
@@ -60,6 +105,9 @@ absl::Status TensorScatter(Node& n) {
   ASSIGN_OR_RETURN(const Tensor update, n.InputOfRank(1, cache.rank(), cache.rank()));
   ASSIGN_OR_RETURN(const int axis, n.Axis(-2, cache.rank()));
   ASSIGN_OR_RETURN(const int is_circular, n.Choice("mode", {"linear", "circular"}));
+  if (axis == 0) return Invalid("has the batch axis as its sequence axis");
+  for (int a = 0; a < axis; ++a)
+    RequireEqual(c, cache.dim(a), update.dim(a), "the leading sizes of its cache and update");
   const Dims leading = update.dims(0, axis + 1);
   Tensors coordinates;
   for (int a = 0; a <= axis; ++a) coordinates.push_back(IotaAlong(c, leading, a));
