@@ -1,5 +1,7 @@
 #include "compiler/ops/linear.h"
 
+#include <cmath>
+
 #include "compiler/onnx/op_table.h"
 #include "compiler/ops/routine.h"
 #include "compiler/ops/shape.h"
@@ -10,7 +12,12 @@ namespace {
 
 Tensor Scaled(Tensor x, double factor) {
   if (factor == 1) return x;
-  return IsFloat(x.dtype()) ? x * factor : Cast(Cast(x, DType::kF64) * factor, x.dtype());
+  return IsFloat(x.dtype()) ? x * factor : x * static_cast<int64_t>(factor);
+}
+
+// Whether integers can be scaled by it exactly, in their own type.
+bool IsWhole(double factor) {
+  return std::abs(factor) <= INT32_MAX && factor == std::trunc(factor);
 }
 
 // The quantised form of an input, if one scale serves all of it or, for weights, each column.
@@ -41,12 +48,20 @@ Tensor Multiply(const Node& n, bool transposes_a, bool transposes_b) {
 }
 
 absl::Status Gemm(Node& n) {
-  RETURN_IF_ERROR(n.InputOfRank(0, 2, 2).status());
+  ASSIGN_OR_RETURN(const Tensor a, n.opset() < 29 ? n.InputOfRank(0, 2, 2) : n.InputOfRank(0, 1));
   RETURN_IF_ERROR(n.InputOfRank(1, 2, 2).status());
-  const Tensor product =
-      Scaled(Multiply(n, n.Int("transA", 0) != 0, n.Int("transB", 0) != 0), n.Float("alpha", 1));
-  if (n.Float("beta", 1) == 0 || !n.HasInput(2)) return n.Give(product);
-  return n.Give(product + BroadcastTo(Scaled(n[2], n.Float("beta", 1)), product.dims()));
+  n.Ignore({"broadcast"});  // Without it, C has the product's shape already.
+  const double alpha = n.Float("alpha", 1);
+  const double beta = n.Float("beta", 1);
+  // Integers with other factors are rounded once, at the end.
+  const bool keeps_type = IsFloat(a.dtype()) || (IsWhole(alpha) && IsWhole(beta));
+  const auto term = [&](Tensor x, double factor) {
+    return Scaled(keeps_type ? x : Cast(x, DType::kF64), factor);
+  };
+  Tensor y =
+      term(Multiply(n, n.Int("transA", 0) != 0 && a.rank() > 1, n.Int("transB", 0) != 0), alpha);
+  if (beta != 0 && n.HasInput(2)) y = y + BroadcastTo(term(n[2], beta), y.dims());
+  return n.Give(Cast(y, a.dtype()));
 }
 
 absl::Status Det(Node& n) {
