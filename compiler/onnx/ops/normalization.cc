@@ -9,9 +9,14 @@ using ops::AxisRange;
 using ops::Concatenated;
 using ops::Standardize;
 
-double Epsilon(const Node& n) {
-  n.Ignore({"stash_type"});  // The statistics are in float32 or better.
-  return n.Float("epsilon", 1e-5);
+double Epsilon(const Node& n) { return n.Float("epsilon", 1e-5); }
+
+// The first input in the type of its statistics, which is never narrower than it or than float32.
+absl::StatusOr<Tensor> Stashed(const Node& n) {
+  ASSIGN_OR_RETURN(const DType stash, n.Type("stash_type", DType::kF32));
+  if (!IsFloat(stash) || !IsFloat(n[0].dtype()))
+    return Invalid("needs floats as its input and its stash_type");
+  return stash == DType::kF64 ? Cast(n[0], stash) : Widen(n[0]);
 }
 
 // A vector with a value for each channel, laid out to broadcast against `x`.
@@ -37,33 +42,73 @@ Tensor Hardmax(Tensor x, const Axes& axes) {
   const Tensor rows = Reshape(x, Concatenated({x.dims(0, axis),
                                                {Product(x.dims(axis, axes.back() + 1))},
                                                x.dims(axes.back() + 1, x.rank())}));
+  // An empty axis gets an element to choose, which no result depends on.
+  Dims spare(rows.rank());
+  spare[axis] = Equal(rows.dim(axis), 0);
   const Tensor is_first_largest =
-      IsEqual(IotaAlong(x.composer(), rows.dims(), axis), ArgExtreme(ScalarFn::kMax, rows, axis));
+      IsEqual(IotaAlong(x.composer(), rows.dims(), axis),
+              ArgExtreme(ScalarFn::kMax, Pad(rows, Dims(rows.rank()), spare, 0), axis));
   return Reshape(Cast(is_first_largest, x.dtype()), x.dims());
 }
 
 absl::Status LayerNormalization(Node& n) {
-  ASSIGN_OR_RETURN(const int axis, n.Axis(-1, n[0].rank()));
-  const ops::Standardized s = Standardize(n[0], AxisRange(axis, n[0].rank()), Epsilon(n));
-  return n.Give({ScaleAndShift(s.result, n[1], n[2]), Cast(s.mean, DType::kF32),
-                 Cast(s.inverse_deviation, DType::kF32)});
+  ASSIGN_OR_RETURN(const Tensor x, Stashed(n));
+  ASSIGN_OR_RETURN(const DType stash, n.Type("stash_type", DType::kF32));
+  ASSIGN_OR_RETURN(const int axis, n.Axis(-1, x.rank()));
+  const ops::Standardized s = Standardize(x, AxisRange(axis, x.rank()), Epsilon(n));
+  return n.Give({Cast(ScaleAndShift(s.result, n[1], n[2]), n[0].dtype()), Cast(s.mean, stash),
+                 Cast(s.inverse_deviation, stash)});
 }
 
+// The result has the scale's type.
 absl::Status RMSNormalization(Node& n) {
-  const Tensor x = n[0];
+  ASSIGN_OR_RETURN(const Tensor x, Stashed(n));
   ASSIGN_OR_RETURN(const int axis, n.Axis(-1, x.rank()));
-  return n.Give(
-      ScaleAndShift(x * (1 / Sqrt(Mean(x * x, AxisRange(axis, x.rank())) + Epsilon(n))), n[1], {}));
+  const Tensor unit = x * (1 / Sqrt(Mean(x * x, AxisRange(axis, x.rank())) + Epsilon(n)));
+  return n.Give(Cast(ScaleAndShift(Cast(unit, Widen(n[1]).dtype()), n[1], {}), n[1].dtype()));
+}
+
+// Between opsets 7 and 14, only its outputs show a BatchNormalization's mode.
+bool IsTraining(const Node& n) {
+  if (n.opset() < 7) return n.Int("is_test", 0) == 0;
+  return n.opset() < 14 ? n.Wants(1) || n.Wants(2) : n.Int("training_mode", 0) != 0;
 }
 
 absl::Status BatchNormalization(Node& n) {
-  ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 2));
-  if (n.Int("training_mode", 0)) return Unsupported("is in training mode, which is not supported");
-  n.Ignore({"momentum"});
-  const auto parameter = [&](int i) { return n.Int("spatial", 1) ? PerChannel(n[i], x) : n[i]; };
+  ASSIGN_OR_RETURN(const Tensor input, n.InputOfRank(0, 1));
+  const bool is_training = IsTraining(n);
+  if (n.Wants(3) || n.Wants(4))
+    return Unsupported("gives the saved statistics of training mode, which are not supported");
+  if (!is_training && (n.Wants(1) || n.Wants(2)))
+    return Invalid("gives running statistics, but is not in training mode");
+  const Tensor x = Widen(input.rank() == 1 ? Unsqueeze(input, 1) : input);
+  const bool is_spatial = n.Int("spatial", 1) != 0;
+  const auto parameter = [&](int i) {
+    if (is_spatial || n[i].rank() == 1) return PerChannel(n[i], x);
+    return Cast(Conform(n[i], x.dims(1, x.rank()), "its per-feature inputs"), x.dtype());
+  };
+  Tensor mean = parameter(3);
+  Tensor variance = parameter(4);
+  Tensors outputs(5);
+  const double momentum = n.Float("momentum", 0.9);
+  if (is_training) {
+    Axes axes = is_spatial ? AxisRange(2, x.rank()) : Axes();
+    axes.insert(axes.begin(), 0);
+    mean = Mean(x, axes);
+    variance = Mean((x - mean) * (x - mean), axes);
+    for (const auto& [output, current] : {std::pair(1, mean), std::pair(2, variance)}) {
+      if (!n.Wants(output)) continue;
+      const Tensor old = n[2 + output];
+      RequireEqual(n.composer(), old.size(), current.size(), "its old and new statistics' sizes");
+      const Tensor updated = parameter(2 + output) * momentum + current * (1 - momentum);
+      outputs[output] = Cast(Reshape(updated, old.dims()), old.dtype());
+    }
+  }
   // In this form, constant parameters fold into two.
-  const Tensor scale = parameter(1) / Sqrt(parameter(4) + Epsilon(n));
-  return n.Give(x * scale + (parameter(2) - parameter(3) * scale));
+  const Tensor scale = parameter(1) / Sqrt(variance + Epsilon(n));
+  const Tensor y = Cast(x * scale + (parameter(2) - mean * scale), input.dtype());
+  outputs[0] = input.rank() == 1 ? SelectAt(y, 1, 0) : y;
+  return n.Give(outputs);
 }
 
 absl::Status InstanceNormalization(Node& n) {
@@ -73,7 +118,8 @@ absl::Status InstanceNormalization(Node& n) {
 }
 
 absl::Status GroupNormalization(Node& n) {
-  ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 2));
+  RETURN_IF_ERROR(n.InputOfRank(0, 2).status());
+  ASSIGN_OR_RETURN(const Tensor x, Stashed(n));
   const int64_t groups = n.Int("num_groups", 0);
   if (groups < 1 || groups > kMaxExtent) return Invalid("has ", groups, " groups");
   const Dim channels = FloorDiv(x.dim(1), groups);
@@ -85,22 +131,24 @@ absl::Status GroupNormalization(Node& n) {
                   Epsilon(n))
           .result;
   // Before opset 21 there was a scale and a bias for each group.
-  if (n.opset() < 21)
-    return n.Give(
-        Reshape(grouped * PerChannel(n[1], grouped) + PerChannel(n[2], grouped), x.dims()));
-  return n.Give(Reshape(grouped, x.dims()) * PerChannel(n[1], x) + PerChannel(n[2], x));
+  const Tensor unit = n.opset() < 21 ? grouped : Reshape(grouped, x.dims());
+  const Tensor y = unit * PerChannel(n[1], unit) + PerChannel(n[2], unit);
+  return n.Give(Cast(Reshape(y, x.dims()), n[0].dtype()));
 }
 
 absl::Status MeanVarianceNormalization(Node& n) {
-  ASSIGN_OR_RETURN(const Axes axes, NormalizeAxes(n.Ints("axes", {0, 2, 3}), n[0].rank()));
+  ASSIGN_OR_RETURN(Axes axes, NormalizeAxes(n.Ints("axes", {0, 2, 3}), n[0].rank()));
+  if (axes.empty()) axes = AxisRange(0, n[0].rank());
   const Tensor centred = n[0] - Mean(n[0], axes);
-  return n.Give(centred / (Sqrt(Mean(centred * centred, axes)) + 1e-9));
+  return n.Give(centred / (Sqrt(Mean(centred * centred, axes)) + n.Float("epsilon", 1e-9)));
 }
 
 absl::Status LpNormalization(Node& n) {
   const Tensor x = n[0];
   ASSIGN_OR_RETURN(const int axis, n.Axis(-1, x.rank()));
-  const Tensor norm = n.Int("p", 2) == 1 ? Sum(Abs(x), {axis}) : Sqrt(Sum(x * x, {axis}));
+  const int64_t p = n.Int("p", 2);
+  if (p != 1 && p != 2) return Invalid("has p = ", p, ", which is not 1 or 2");
+  const Tensor norm = p == 1 ? Sum(Abs(x), {axis}) : Sqrt(Sum(x * x, {axis}));
   return n.Give(Where(IsEqual(norm, 0), 0, x / norm));
 }
 
@@ -126,16 +174,20 @@ absl::Status LRN(Node& n) {
 
 absl::StatusOr<Tensor> NegativeLogLikelihood(const Node& n, Tensor log_probabilities) {
   ASSIGN_OR_RETURN(const int reduction, n.Choice("reduction", {"mean", "sum", "none"}));
-  ASSIGN_OR_RETURN(Tensor targets,
-                   n.InputOfRank(1, log_probabilities.rank() - 1, log_probabilities.rank() - 1));
-  targets = Cast(targets, DType::kI64);
+  const Dim& classes = log_probabilities.dim(1);
+  Dims samples = log_probabilities.dims();
+  samples.erase(samples.begin() + 1);
+  Tensor targets = Cast(Conform(n[1], samples, "its targets"), DType::kI64);
   const Tensor counts = n.Find("ignore_index")
                             ? ~IsEqual(targets, n.Int("ignore_index", 0))
                             : Full(n.composer(), DType::kBool, targets.dims(), 1);
   targets = Where(counts, targets, 0);
-  const Tensor weights = n.HasInput(2)
-                             ? Where(counts, Take(Reshape(n[2], {n[2].size()}), targets, 0), 0)
-                             : Cast(counts, n[0].dtype());
+  n.composer().RequireElements(targets.value(), 0, classes, [&](const Message& target) {
+    return Message::Of("has the target ", target, ", but there are ", classes, " classes");
+  });
+  const Tensor weights =
+      n.HasInput(2) ? Where(counts, Take(Conform(n[2], {classes}, "its weights"), targets, 0), 0)
+                    : Cast(counts, n[0].dtype());
   const Tensor losses = Where(
       counts, -SelectAt(TakeAlongAxis(log_probabilities, Unsqueeze(targets, 1), 1), 1, 0) * weights,
       0);
@@ -158,17 +210,17 @@ absl::Status SoftmaxCrossEntropyLoss(Node& n) {
 }
 
 constexpr OpRow kRows[] = {
-    {"BatchNormalization", BatchNormalization, 5},
-    {"GroupNormalization", GroupNormalization, 3},
+    {"BatchNormalization", BatchNormalization, 5, Takes::kTensors},
+    {"GroupNormalization", GroupNormalization, 3, Takes::kTensors},
     {"Hardmax", OverAxis<Hardmax>, 1},
     {"InstanceNormalization", InstanceNormalization, 3},
     {"LRN", LRN, 1},
-    {"LayerNormalization", LayerNormalization, 2},
+    {"LayerNormalization", LayerNormalization, 2, Takes::kTensors},
     {"LogSoftmax", OverAxis<ops::LogSoftmax>, 1},
     {"LpNormalization", LpNormalization, 1},
     {"MeanVarianceNormalization", MeanVarianceNormalization, 1},
     {"NegativeLogLikelihoodLoss", NegativeLogLikelihoodLoss, 2},
-    {"RMSNormalization", RMSNormalization, 2},
+    {"RMSNormalization", RMSNormalization, 2, Takes::kTensors},
     {"Softmax", OverAxis<ops::Softmax>, 1},
     {"SoftmaxCrossEntropyLoss", SoftmaxCrossEntropyLoss, 2},
 };
