@@ -47,8 +47,10 @@ absl::StatusOr<Window> ReadWindow(const Node& n, const Dims& kernel) {
 absl::StatusOr<Window> ReadWindowOver(const Node& n, Tensor x, const Dims& kernel) {
   ASSIGN_OR_RETURN(Window window, ReadWindow(n, kernel));
   ASSIGN_OR_RETURN(const int auto_pad, ReadAutoPad(n));
-  for (int a = 0; a < Count(window) && auto_pad >= kSameUpper; ++a)
-    PadToSame(window[a], x.dim(2 + a), auto_pad == kSameUpper);
+  for (int a = 0; a < Count(window); ++a) {
+    if (auto_pad == kValid) window[a].before = window[a].after = 0;
+    if (auto_pad >= kSameUpper) PadToSame(window[a], x.dim(2 + a), auto_pad == kSameUpper);
+  }
   return window;
 }
 
@@ -170,7 +172,8 @@ absl::Status AveragePool(Node& n) {
 }
 
 Tensor LpNorm(const Node& n, absl::FunctionRef<Tensor(Tensor)> sum) {
-  const auto p = static_cast<double>(n.Int("p", 2));
+  const double p = n.opset() < 2 ? n.Float("p", 2) : static_cast<double>(n.Int("p", 2));
+  if (!(p > 0)) n.composer().Fail(Invalid("has p = ", p, ", which is not positive"));
   return ops::Apply(ScalarFn::kPow, {sum(ops::Apply(ScalarFn::kPow, {Abs(n[0]), p})), 1 / p});
 }
 
@@ -187,15 +190,19 @@ absl::Status MaxUnpool(Node& n) {
   ASSIGN_OR_RETURN(const Window window, ReadWindow(n, kernel));
   const Tensor x = n[0];
   Dims dims = x.dims();
-  for (int a = 0; a < Count(window); ++a)
-    dims[2 + a] = AsExtent(
-        c, (dims[2 + a] - 1) * window[a].stride + kernel[a] - window[a].before - window[a].after);
-  const Tensor flat = Put(Full(c, x.dtype(), {Product(dims)}, 0), n[1], x, 0);
-  Dims growth = n.HasInput(2) ? ReadDims(n[2]) : dims;
-  if (growth.size() != dims.size())
-    return Invalid("needs ", dims.size(), " sizes in its output shape");
-  for (int axis = 0; axis < x.rank(); ++axis) growth[axis] = growth[axis] - dims[axis];
-  return n.Give(Pad(Reshape(flat, dims), Dims(dims.size()), growth, 0));
+  for (int a = 0; a < Count(window); ++a) {
+    const ops::WindowAxis& axis = window[a];
+    dims[2 + a] = (dims[2 + a] - 1) * axis.stride + kernel[a] - axis.before - axis.after;
+  }
+  if (n.HasInput(2)) dims = ReadDims(n[2]);
+  if (Count(dims) != x.rank()) return Invalid("needs ", x.rank(), " sizes in its output shape");
+  for (Dim& dim : dims) dim = AsExtent(c, dim);
+  // The indices count through the output, whatever gave its shape.
+  const Dim size = Product(dims);
+  c.RequireElements(Cast(n[1], DType::kI64).value(), 0, size, [&](const Message& index) {
+    return Message::Of("has the index ", index, ", but its output has ", size, " elements");
+  });
+  return n.Give(Reshape(Put(Full(c, x.dtype(), {size}, 0), n[1], x, 0), dims));
 }
 
 absl::Status Col2Im(Node& n) {
