@@ -18,13 +18,14 @@ enum Mapping : uint8_t {
   kTfHalfPixel,
   kCrop
 };
-enum Rounding : uint8_t { kHalfDown, kHalfUp, kDown, kUp };
+enum Rounding : uint8_t { kHalfDown, kHalfUp, kDown, kUp, kUpIfShrinking };
 
 // The float32 scalars that say how one axis is resized.
 struct AxisPlan {
   int axis;
   Dim extent;
   Tensor scale;
+  bool has_given_size = false;  // Then the scale is a ratio of extents, rounded.
   Tensor crop_start = {};
   Tensor crop_end = {};
 };
@@ -48,14 +49,15 @@ class Resizer {
                                                 "pytorch_half_pixel", "align_corners", "asymmetric",
                                                 "tf_half_pixel_for_nn", "tf_crop_and_resize"}));
     ASSIGN_OR_RETURN(rounding_,
-                     is_old ? kDown
+                     is_old ? kUpIfShrinking
                             : n_.Choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil",
                                                          "floor", "ceil"}));
     ASSIGN_OR_RETURN(const std::vector<AxisPlan> plans, PlanAxes(is_old ? 1 : 2));
 
     const DType type = n_[0].dtype();
-    Tensor y =
-        filter_ == Interpolation::kNearest || IsFloat(type) ? n_[0] : Cast(n_[0], DType::kF32);
+    Tensor y = filter_ == Interpolation::kNearest || IsFloat(type)
+                   ? n_[0]
+                   : Cast(n_[0], SizeOf(type) < 4 ? DType::kF32 : DType::kF64);
     Tensor is_outside = Full(c_, DType::kBool, {}, 0);
     for (const AxisPlan& plan : plans) {
       const std::optional<Scalar> scale = ir::AsSplat(plan.scale.value());
@@ -69,7 +71,7 @@ class Resizer {
       if (mapping_ == kCrop)
         is_outside =
             is_outside | AlongAxis((positions < 0) | (positions > extent - 1), plan.axis, y.rank());
-      y = filter_ == Interpolation::kNearest ? GatherClamped(y, plan.axis, Nearest(positions))
+      y = filter_ == Interpolation::kNearest ? GatherClamped(y, plan.axis, Nearest(plan, positions))
                                              : Filter(y, plan, positions);
     }
     y = Where(is_outside, n_.Float("extrapolation_value", 0), y);
@@ -87,17 +89,19 @@ class Resizer {
     const int count = Count(axes);
     std::vector<AxisPlan> plans;
     if (n_.HasInput(3) && n_[3].size() != 0) {
+      if (n_.HasInput(2))
+        c_.Require(Equal(n_[2].size(), 0), Message::Of("has both scales and sizes"));
       const Dims sizes = ReadDims(Conform(n_[3], {count}, "its sizes"));
       for (int i = 0; i < Count(sizes); ++i) {
         const Dim size = AsExtent(c_, sizes[i]);
-        plans.push_back(
-            {axes[i], size, size == x.dim(axes[i]) ? Number(1) : Number(size) / x.dim(axes[i])});
+        plans.push_back({axes[i], size,
+                         size == x.dim(axes[i]) ? Number(1) : Number(size) / x.dim(axes[i]), true});
       }
       RETURN_IF_ERROR(KeepAspectRatio(plans));
     } else {
       n_.Ignore({"keep_aspect_ratio_policy"});  // It is for sizes.
       ASSIGN_OR_RETURN(const Tensor given,
-                       n_.Find("scales") ? ScalesAttribute() : n_.TensorAt(scales_input));
+                       n_.opset() < 9 ? ScalesAttribute() : n_.TensorAt(scales_input));
       const Tensor scales = Cast(Conform(given, {count}, "its scales"), DType::kF32);
       for (int i = 0; i < count; ++i) plans.push_back(PlanByScale(axes[i], SelectAt(scales, 0, i)));
     }
@@ -111,9 +115,11 @@ class Resizer {
   }
 
   Tensor ScalesAttribute() const {
+    std::vector<double> given = {1, 1, n_.Float("height_scale", 1), n_.Float("width_scale", 1)};
+    if (const Attribute* all = n_.Find("scales"))
+      given.assign(all->floats.begin(), all->floats.end());
     Tensors scales = {Full(c_, DType::kF32, {0}, 0)};
-    for (const float scale : n_.Find("scales")->floats)
-      scales.push_back(Full(c_, DType::kF32, {1}, scale));
+    for (const double scale : given) scales.push_back(Full(c_, DType::kF32, {1}, scale));
     return Concat(scales, 0);
   }
 
@@ -142,15 +148,18 @@ class Resizer {
 
   Tensor SourcePositions(const AxisPlan& plan, const Dim& extent) const {
     const Tensor i = Cast(Iota(c_, plan.extent), DType::kF32);
-    const Tensor centred = (i + 0.5) / plan.scale - 0.5;
+    // Dividing by a rounded ratio would put some positions just short of an element or a tie.
+    const auto unscaled = [&](Tensor x) {
+      return plan.has_given_size ? x * extent / plan.extent : x / plan.scale;
+    };
+    const Tensor centred = unscaled(i + 0.5) - 0.5;
     const Tensor is_single = Number(plan.extent) <= 1;
     switch (mapping_) {
-      case kSymmetric:
-        return centred + Number(extent) / 2 * (1 - plan.extent / (plan.scale * extent));
+      case kSymmetric: return unscaled(i - Number(plan.extent - 1) / 2) + Number(extent - 1) / 2;
       case kPyTorch: return Where(is_single, 0, centred);
       case kAlignCorners: return Where(is_single, 0, i * (extent - 1) / (plan.extent - 1));
-      case kAsymmetric: return i / plan.scale;
-      case kTfHalfPixel: return (i + 0.5) / plan.scale;
+      case kAsymmetric: return unscaled(i);
+      case kTfHalfPixel: return unscaled(i + 0.5);
       case kCrop:
         return (plan.crop_start +
                 Where(is_single, 0.5, i / (plan.extent - 1)) * (plan.crop_end - plan.crop_start)) *
@@ -159,7 +168,10 @@ class Resizer {
     }
   }
 
-  Tensor Nearest(Tensor positions) const {
+  Tensor Nearest(const AxisPlan& plan, Tensor positions) const {
+    // Opset 10 does not say how to round. This is what ONNX Runtime does.
+    if (rounding_ == kUpIfShrinking)
+      return Where(plan.scale < 1, Ceil(positions), Floor(positions));
     if (rounding_ == kHalfDown) return Ceil(positions - 0.5);
     return rounding_ == kUp ? Ceil(positions)
                             : Floor(rounding_ == kHalfUp ? positions + 0.5 : positions);

@@ -32,6 +32,8 @@ absl::Status GridSample(Node& n) {
   const bool aligns_corners = n.Int("align_corners", 0) != 0;
   const int last = x.rank() - 1;
   grid = Conform(grid, Concatenated({{x.dim(0)}, grid.dims(1, last), {last - 1}}), "its grid");
+  // The samples are computed in the grid's type, which must hold the input's values.
+  if (x.dtype() != DType::kF32 && SizeOf(x.dtype()) >= 4) grid = Cast(grid, DType::kF64);
   std::vector<Taps> axes;
   for (int axis = 2; axis <= last; ++axis) {
     const Tensor length = Cast(FromDim(c, x.dim(axis) - aligns_corners), grid.dtype());
@@ -55,10 +57,11 @@ absl::Status AffineGrid(Node& n) {
   Dims size = ReadDims(n[1]);
   if (size.size() != 4 && size.size() != 5)
     return Invalid("needs 4 or 5 sizes, but has ", size.size());
+  ASSIGN_OR_RETURN(const Tensor theta, n.InputOfRank(0, 3, 3));
+  RequireEqual(c, theta.dim(0), size[0], "its number of matrices and its batch size");
   size.erase(size.begin(), size.begin() + 2);
   for (Dim& extent : size) extent = AsExtent(c, extent);
   const int spatial = Count(size);
-  ASSIGN_OR_RETURN(const Tensor theta, n.InputOfRank(0, 3, 3));
   Tensors coordinates;
   for (int axis = spatial - 1; axis >= 0; --axis) {
     const Tensor i = Cast(IotaAlong(c, size, axis), theta.dtype());
@@ -76,8 +79,9 @@ absl::Status RoiAlign(Node& n) {
   ops::Composer& c = n.composer();
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 4, 4));
   ASSIGN_OR_RETURN(const int takes_max, n.Choice("mode", {"avg", "max"}));
-  const bool half_pixel = n.String("coordinate_transformation_mode",
-                                   n.opset() >= 16 ? "half_pixel" : "") == "half_pixel";
+  ASSIGN_OR_RETURN(const int mapping,
+                   n.Choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}));
+  const bool half_pixel = n.opset() >= 16 && mapping == 0;
   const Tensor batch = Reshape(Cast(n[2], DType::kI64), {n[2].size()});
   c.RequireElements(batch.value(), 0, x.dim(0), [&](const Message& index) {
     return Message::Of("has the batch index ", index, ", but there are ", x.dim(0), " images");
@@ -89,6 +93,7 @@ absl::Status RoiAlign(Node& n) {
   // Samples are laid out as [region, row, column, sample's row, sample's column].
   std::vector<Taps> axes;
   Tensor samples = Full(c, x.dtype(), {}, 1);
+  Tensor is_spare = Full(c, DType::kBool, {}, 0);  // Only other regions have that many samples.
   for (int a = 0; a < 2; ++a) {
     const Dim bins = AsExtent(c, n.Int(a == 0 ? "output_height" : "output_width", 1));
     const Tensor start = AlongAxis(SelectAt(corners, 1, 1 - a), 0, 5);
@@ -108,6 +113,7 @@ absl::Status RoiAlign(Node& n) {
     axes.push_back(TapsAround(Clip(positions, 0, x.dim(2 + a) - 1), Interpolation::kLinear));
     for (ops::Tap& tap : axes.back()) tap.weight = Where(is_used, tap.weight, 0);
     samples = samples * Maximum(count, 1);
+    is_spare = is_spare | (sample >= Maximum(count, 1));
   }
   const auto sample = [&](const std::vector<Taps>& taps) {
     return Sample(MoveAxis(x, 1, 3), AlongAxis(batch, 0, 5), taps);
@@ -119,6 +125,7 @@ absl::Status RoiAlign(Node& n) {
   Tensor largest = sample({{axes[0][0]}, {axes[1][0]}});
   for (int corner = 1; corner < 4; ++corner)
     largest = Maximum(largest, sample({{axes[0][corner / 2]}, {axes[1][corner % 2]}}));
+  largest = Where(Unsqueeze(is_spare, 5), -std::numeric_limits<double>::infinity(), largest);
   return n.Give(MoveAxis(DropAxes(Reduce(ScalarFn::kMax, largest, {3, 4}), {3, 4}), 3, 1));
 }
 
