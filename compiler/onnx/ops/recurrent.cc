@@ -42,7 +42,7 @@ constexpr ActivationRow kActivations[] = {
     {"softplus", 0, 0, 0, [](Tensor x, double, double) { return Softplus(x); }},
     {"elu", 1, 1, 0, [](Tensor x, double a, double) { return Elu(x, a); }},
     {"leakyrelu", 1, 0.01, 0, [](Tensor x, double a, double) { return LeakyRelu(x, a); }},
-    {"thresholdedrelu", 1, 1, 0, [](Tensor x, double a, double) { return Where(x > a, x, 0); }},
+    {"thresholdedrelu", 1, 1, 0, [](Tensor x, double a, double) { return Where(x >= a, x, 0); }},
     {"affine", 2, 1, 0, [](Tensor x, double a, double b) { return a * x + b; }},
     {"scaledtanh", 2, 1, 1, [](Tensor x, double a, double b) { return a * Tanh(b * x); }},
     {"hardsigmoid", 2, 0.2, 0.5, ops::HardSigmoid},
@@ -62,6 +62,7 @@ class Layer {
     ASSIGN_OR_RETURN(x_, n_.InputOfRank(kX, 3, 3));
     ASSIGN_OR_RETURN(w_, n_.InputOfRank(kW, 3, 3));
     ASSIGN_OR_RETURN(r_, n_.InputOfRank(kR, 3, 3));
+    n_.Ignore({"output_sequence"});  // It only allowed the first output to be left out.
     is_quantized_ = is_quantized;
     if (is_quantized) std::tie(w_, r_) = std::pair(Transposed(w_), Transposed(r_));
     x_ = Swap(x_);

@@ -60,6 +60,8 @@ absl::Status STFT(Node& n) {
   const Dim length = n.HasInput(2)   ? n[2].size()
                      : n.HasInput(3) ? AsExtent(c, ReadDim(n[3]))
                                      : x.dim(1);
+  if (n.HasInput(2) && n.HasInput(3))
+    RequireEqual(c, length, ReadDim(n[3]), "its window's size and its frame_length");
   c.Require(And(Less(0, step), InRange(length, 1, x.dim(1) + 1)),
             Message::Of("cannot take frames of ", length, " every ", step, " from ", x.dim(1),
                         " samples"));
@@ -79,6 +81,11 @@ absl::Status CosineWindow(Node& n, double a0, double a1, double a2) {
                    (n.Int("periodic", 1) ? size : size - 1);
   return n.Give(
       Cast(a0 - a1 * Apply(ScalarFn::kCos, {t}) + a2 * Apply(ScalarFn::kCos, {2 * t}), type));
+}
+
+absl::Status HammingWindow(Node& n) {
+  if (n.opset() < 29) return CosineWindow(n, 25.0 / 46, 21.0 / 46, 0);
+  return CosineWindow(n, n.Float("alpha", 0.54F), n.Float("beta", 0.46F), 0);
 }
 
 absl::Status MelWeightMatrix(Node& n) {
@@ -106,7 +113,7 @@ absl::Status MelWeightMatrix(Node& n) {
 constexpr OpRow kRows[] = {
     {"BlackmanWindow", [](Node& n) { return CosineWindow(n, 0.42, 0.5, 0.08); }, 1},
     {"DFT", DFT, 1},
-    {"HammingWindow", [](Node& n) { return CosineWindow(n, 25.0 / 46, 21.0 / 46, 0); }, 1},
+    {"HammingWindow", HammingWindow, 1},
     {"HannWindow", [](Node& n) { return CosineWindow(n, 0.5, 0.5, 0); }, 1},
     {"MelWeightMatrix", MelWeightMatrix, 5, Takes::kTensors},
     {"STFT", STFT, 2},
