@@ -1,8 +1,6 @@
 #include "bindings/cpp/random_keys.h"
 
-#include <unistd.h>
-
-#include <chrono>
+#include <random>
 
 #include "support/bytes.h"
 
@@ -11,9 +9,8 @@ namespace {
 
 // Asked for in each run, so that the children of a fork do not draw alike.
 uint64_t Entropy() {
-  uint64_t bits = 0;
-  if (getentropy(&bits, sizeof(bits)) == 0) return bits;
-  return std::chrono::system_clock::now().time_since_epoch().count() * getpid();
+  thread_local std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
 }
 
 }  // namespace
