@@ -6,10 +6,11 @@ option(LIMBER_BUILD_TESTS "Build the tests and benchmarks" ${PROJECT_IS_TOP_LEVE
 option(LIMBER_BUILD_PYTHON "Build the Python package, for a Python that has nanobind" OFF)
 set(LIMBER_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
 
+include(cmake/layers.cmake)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
 
-# Each library is a folder, and may use only what it lists.
+# Each library is a folder, and may include only what it lists. The build checks that.
 limber_library(support support
   PUBLIC absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::span absl::statusor
          absl::str_format absl::strings flatbuffers::flatbuffers)
@@ -39,6 +40,7 @@ limber_library(onnx compiler/onnx compiler/onnx/ops compiler/onnx/proto PUBLIC l
 limber_library(relay compiler/relay compiler/relay/operators PUBLIC limber_compiler
   PRIVATE nlohmann_json::nlohmann_json)
 add_subdirectory(bindings)
+limber_check_layers()
 
 if(NOT SKBUILD)
   add_subdirectory(examples)

@@ -40,6 +40,7 @@ function(limber_library name)
   add_library(limber_${name} STATIC ${sources})
   target_include_directories(limber_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(limber_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
+  limber_declare_layer(limber_${name} "${arg_UNPARSED_ARGUMENTS}" "${arg_PUBLIC}" "${arg_PRIVATE}")
 endfunction()
 
 # Defines `macro` in `source` as a hash of the files that match the patterns, and keeps it current.
