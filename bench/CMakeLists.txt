@@ -1,13 +1,6 @@
 add_executable(resident_memory resident_memory.cc)
 target_link_libraries(resident_memory PRIVATE Limber::runtime)
 
-add_executable(machine_rates machine_rates.cc)
-target_compile_options(machine_rates PRIVATE -O3 -march=native -ffp-contract=fast)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  # For Intel's cores, compilers would halve the vectors and so the peak.
-  target_compile_options(machine_rates PRIVATE -mprefer-vector-width=512)
-endif()
-
 # oneDNN's own CMake package insists on OpenCL. The comparison is written for its version 2 API.
 find_library(DNNL_LIBRARY libdnnl.so.2)
 find_file(DNNL_HEADER dnnl.hpp)

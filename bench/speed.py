@@ -5,8 +5,7 @@ import statistics
 import numpy as np
 from onnxruntime.quantization import quantize_dynamic
 
-from bench.export import FOLDER, NAMES, make_trial
-from bench.limit import draw, limit_us
+from bench.export import NAMES, make_trial
 from bench.runners import PEERS, Limber, onnxruntime_peer, race, take_turns, timer_of
 
 
@@ -25,21 +24,17 @@ def speedup(times: dict[str, float]) -> float:
 
 
 def workloads(names: list[str]) -> None:
-    """Microseconds a call, on one thread and on two, and a chart in build/workloads."""
+    """Microseconds a call, on one thread and on two."""
     for threads in (1, 2):
-        columns = ["Limber", *PEERS, *(["Limit"] if threads == 1 else [])]
+        columns = ["Limber", *PEERS]
         print_header(f"{threads} thread(s)", *columns, "Speed-up")
         rows = {}
         for name in names or NAMES:
             if trial := make_trial(name):
                 times = rows[name] = race(trial, threads)
-                if threads == 1:
-                    times["Limit"] = limit_us(Limber(trial.folder / "model.onnx", trial.inputs))
                 print_row(name, *(times.get(c, "fails") for c in columns), f"{speedup(times):.2f}x")
         mean = statistics.geometric_mean(map(speedup, rows.values()))
         print(f"\nGeometric mean over the fastest peer: {mean:.2f}x\n")
-        if threads == 1:
-            draw(rows, FOLDER / "performance.svg")
 
 
 def shapes(names: list[str]) -> None:
