@@ -3,11 +3,11 @@
 #include <set>
 
 #include "absl/strings/str_replace.h"
-#include "bindings/cpp/internals.h"
 #include "flatbuffers/idl.h"
 #include "gtest/gtest.h"
 #include "kernels/reference/evaluator.h"
 #include "support/files.h"
+#include "tests/fuzz/trial_run.h"
 #include "tests/harness/graph.h"
 #include "tests/harness/random_program.h"
 #include "vm/format/description.h"
@@ -62,7 +62,7 @@ TEST(FormatTest, AnUnknownFieldIsIgnored) {
   const vm::Program program = Compile(RandomProgram(1));
   const Bytes file = FromTheFuture(program, [](std::string& json) {
     for (const std::string field :
-         {"needs:", "inputs:", "spec:", "code:", "buffers:", "kind:", "sources:"})
+         {"needs:", "inputs:", "spec:", "code:", "buffers:", "kind:", "sites:"})
       EXPECT_GT(absl::StrReplaceAll({{field, "later: \"a novelty\", " + field}}, &json), 0)
           << field;
   });
@@ -115,7 +115,6 @@ TEST(FormatTest, AMalformedFileIsRefusedOrRunsSafely) {
   int ran = 0;
   for (uint32_t seed = 0; seed < 30; ++seed) {
     const std::string file(vm::SerializeProgram(Compile(RandomProgram(seed))).view());
-    const std::vector<Value> inputs = RandomInputs(seed);
     const auto description_bytes = LoadUnaligned<uint64_t>(file.data() + 32);
     for (int trial = 0; trial < 60; ++trial) {
       std::string malformed = file;
@@ -123,13 +122,8 @@ TEST(FormatTest, AMalformedFileIsRefusedOrRunsSafely) {
       vm::RepairChecksum(malformed);
       absl::StatusOr<vm::Program> program = vm::ParseProgram(Bytes::CopyOf(malformed));
       ++(program.ok() ? ran : refused);
-      if (!program.ok()) continue;
-      Session session =
-          GuardedSession(*Internals::Load(*std::move(program), kernels::ReferenceBackend()));
-      session.Run(inputs, {.deadline = vm::Clock::now() + std::chrono::milliseconds(20)})
-          .IgnoreError();
-      session.ResetState();
-      ASSERT_EQ(Internals::PoolOf(session).bytes_in_use(), 0);
+      if (program.ok())
+        fuzz::TrialRun(*std::move(program), kernels::ReferenceBackend(), trial).IgnoreError();
     }
   }
   EXPECT_GT(refused, 100);
