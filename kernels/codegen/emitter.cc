@@ -1,5 +1,7 @@
 #include "kernels/codegen/emitter.h"
 
+#include "llvm/IR/MDBuilder.h"
+
 namespace limber::kernels::codegen {
 
 using llvm::Value;
@@ -88,6 +90,14 @@ void Emitter::If(Value* condition, absl::FunctionRef<void()> then,
   SetInsertPoint(after);
 }
 
+void Emitter::Rarely(Value* condition, absl::FunctionRef<void()> then) {
+  llvm::BasicBlock* before = GetInsertBlock();
+  If(condition, then);
+  if (before == GetInsertBlock()) return;
+  before->getTerminator()->setMetadata(llvm::LLVMContext::MD_prof,
+                                       llvm::MDBuilder(getContext()).createUnlikelyBranchWeights());
+}
+
 void Emitter::For(Value* begin, Value* end, Value* step, absl::FunctionRef<void(Value*)> body) {
   If(CreateICmpSLT(begin, end), [&] {
     llvm::AllocaInst* counter = Variable(begin);
@@ -101,6 +111,14 @@ void Emitter::For(Value* begin, Value* end, Value* step, absl::FunctionRef<void(
     llvm::BasicBlock* after = NewBlock();
     CreateCondBr(CreateICmpSLT(next, end), loop, after);
     SetInsertPoint(after);
+  });
+}
+
+void Emitter::ForPieces(Value* count, int64_t length,
+                        absl::FunctionRef<void(Value*, Value*)> body) {
+  For(Int(0), count, length, [&](Value* begin) {
+    body(begin,
+         CreateBinaryIntrinsic(llvm::Intrinsic::smin, CreateNSWAdd(begin, Int(length)), count));
   });
 }
 

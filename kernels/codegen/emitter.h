@@ -62,6 +62,8 @@ class Emitter : public llvm::IRBuilder<> {
   void If(
       llvm::Value* condition, absl::FunctionRef<void()> then,
       absl::FunctionRef<void()> otherwise = [] {});
+  // An If that stays a branch, and lies out of the way.
+  void Rarely(llvm::Value* condition, absl::FunctionRef<void()> then);
   // for (i = begin; i < end; i += step) body(i)
   void For(llvm::Value* begin, llvm::Value* end, llvm::Value* step,
            absl::FunctionRef<void(llvm::Value*)> body);
@@ -69,6 +71,9 @@ class Emitter : public llvm::IRBuilder<> {
            absl::FunctionRef<void(llvm::Value*)> body) {
     For(begin, end, Int(step), body);
   }
+  // Calls body(begin, end) for each run of `length` below `count`. The last may be short.
+  void ForPieces(llvm::Value* count, int64_t length,
+                 absl::FunctionRef<void(llvm::Value*, llvm::Value*)> body);
 
  private:
   llvm::BasicBlock* NewBlock();

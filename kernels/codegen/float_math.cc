@@ -33,34 +33,53 @@ Value* OddRational(Emitter& e, Value* x, double limit, llvm::ArrayRef<double> p,
                -1, 1);
 }
 
-constexpr double kLeastExponent = -86.6;
+// exp(x) = 2^n * exp(r), with |r| <= ln(2) / 2.
+struct ReducedExp {
+  Value* exponent;  // Its low bits are n + bias.
+  Value* mantissa;  // scale * exp(r)
+};
 
-// exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2, for x no less than kLeastExponent.
-Value* ExpOfClamped(Emitter& e, Value* x) {
-  x = Clamp(e, x, kLeastExponent, 89);
-  // Adding this leaves n - 1 + 127, the exponent field of 2^(n - 1), in the low bits.
-  constexpr double kShifter = 0x1.8p23 + 126;
-  Value* shifted = e.MultiplyAdd(x, Number(x, std::numbers::log2e), Number(x, kShifter));
-  Value* n = e.CreateFSub(shifted, Number(x, kShifter));
+ReducedExp ReduceExp(Emitter& e, Value* x, int bias, double scale) {
+  // Adding this rounds to an integer, and leaves that in the low bits.
+  const double shifter = 0x1.8p23 + bias;
+  Value* shifted = e.MultiplyAdd(x, Number(x, std::numbers::log2e), Number(x, shifter));
+  Value* n = e.CreateFSub(shifted, Number(x, shifter));
   // ln 2 in two parts, the first short enough for its product with n to be exact.
   constexpr double kLn2High = 0x1.62e4p-1;
   Value* r = e.MultiplyAdd(n, Number(x, -kLn2High), x);
   r = e.MultiplyAdd(n, Number(x, kLn2High - std::numbers::ln2), r);
-  // Twice the Taylor series, since 2^n itself may overflow where the result does not.
-  Value* twice = Polynomial(e, r, {2, 2, 1, 1. / 3, 1. / 12, 1. / 60, 1. / 360});
-  Value* half_scale = e.CreateShl(e.CreateBitCast(shifted, Emitter::Like(x, e.getInt32Ty())), 23);
-  return e.CreateFMul(twice, e.CreateBitCast(half_scale, x->getType()));
+  return {
+      e.CreateBitCast(shifted, Emitter::Like(x, e.getInt32Ty())),
+      Polynomial(e, r, {scale, scale, scale / 2, scale / 6, scale / 24, scale / 120, scale / 720})};
 }
+
+// Times the power of two whose exponent field is the low bits of `field`.
+Value* Scaled(Emitter& e, Value* x, Value* field) {
+  return e.CreateFMul(x, e.CreateBitCast(e.CreateShl(field, 23), x->getType()));
+}
+
+constexpr int kExponentBias = 127;
+constexpr double kOverflowingArgument = 89;
 
 }  // namespace
 
+// 2^n is applied in two halves, since it may overflow or be subnormal.
 Value* EmitExp(Emitter& e, Value* x) {
-  return e.CreateSelect(e.CreateFCmpOLT(x, Number(x, kLeastExponent)), Number(x, 0),
-                        ExpOfClamped(e, x));
+  // Arithmetic that underflows is slow on some CPUs, so masked scores do not go through it.
+  Value* vanishes = e.CreateFCmpOLT(x, Number(x, -104));
+  Value* high = Number(x, kOverflowingArgument);
+  x = e.CreateSelect(vanishes, Number(x, 0), e.CreateSelect(e.CreateFCmpOLT(high, x), high, x));
+  const auto [exponent, mantissa] = ReduceExp(e, x, 2 * kExponentBias, 1);
+  Value* half = e.CreateLShr(exponent, 1);
+  return e.CreateSelect(vanishes, Number(x, 0),
+                        Scaled(e, Scaled(e, mantissa, half), e.CreateSub(exponent, half)));
 }
 
+// Beside the 1, the tail of exp does not count, so one factor of 2^(n - 1) covers its range.
 Value* EmitSigmoid(Emitter& e, Value* x) {
-  return e.CreateFDiv(Number(x, 1), e.CreateFAdd(Number(x, 1), ExpOfClamped(e, e.CreateFNeg(x))));
+  const auto [exponent, twice] =
+      ReduceExp(e, Clamp(e, e.CreateFNeg(x), -86, kOverflowingArgument), kExponentBias - 1, 2);
+  return e.CreateFDiv(Number(x, 1), e.CreateFAdd(Number(x, 1), Scaled(e, twice, exponent)));
 }
 
 // log(2^n * m) = n ln 2 + 2 atanh((m - 1) / (m + 1)), with m between sqrt(1/2) and sqrt(2).

@@ -1,5 +1,5 @@
 // Inline float32 transcendentals, on scalars or vectors. Each is within a few units in the last
-// place, keeps NaN, and is exact at the infinities. Results below 2.5e-38 may be flushed to zero.
+// place, keeps NaN, and is exact at the infinities. A sigmoid below 3e-39 is zero.
 
 #ifndef LIMBER_KERNELS_CODEGEN_FLOAT_MATH_H_
 #define LIMBER_KERNELS_CODEGEN_FLOAT_MATH_H_

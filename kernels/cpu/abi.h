@@ -53,6 +53,11 @@ struct WeightKind {
   bool has_small_pairs = false;
 };
 
+// Rounding error grows with the length of a sum, so a float product starts a new one after this
+// many terms, and adds those up. A depth is cut only at its multiples, so that the cuts, which
+// depend on the threads, do not change the result.
+inline constexpr int64_t kChainSteps = 128;
+
 // A few rows times a few panels. Strides are in bytes.
 struct Tile {
   const char* const* rows = nullptr;

@@ -21,13 +21,30 @@ namespace {
 constexpr int64_t kStepOfPanelBytes = int64_t{4} * kPanelWidth;
 
 // The steps of one panel that fit the first-level cache beside the rows.
-constexpr int64_t kCachedPanelSteps = 384;
+constexpr int64_t kCachedPanelSteps = 3 * kChainSteps;
 // A tile that is several panels wide has arithmetic enough to read them from the second level.
-constexpr int64_t kWideStretchSteps = 768;
+constexpr int64_t kWideStretchSteps = 6 * kChainSteps;
 // Over all the panels of a copy.
 constexpr int64_t kCopiedPanelSteps = 2048;
 
 int64_t StretchSteps(int64_t panels) { return panels > 1 ? kWideStretchSteps : kCachedPanelSteps; }
+
+// Cuts a depth into even stretches of whole chains.
+class Stretches {
+ public:
+  Stretches(int64_t steps, int64_t limit)
+      : steps_(steps), chains_(CeilDivide(steps, kChainSteps), limit / kChainSteps) {}
+
+  int64_t count() const { return chains_.count(); }
+  int64_t Start(int64_t s) const { return chains_.Start(s) * kChainSteps; }
+  int64_t Size(int64_t s) const {
+    return std::min(chains_.Size(s) * kChainSteps, steps_ - Start(s));
+  }
+
+ private:
+  int64_t steps_;
+  EvenPieces chains_;
+};
 
 // The columns from `first` on. Only the last pass over the rows completes them.
 Destination PartOf(const Destination& out, int64_t first, bool is_last) {
@@ -76,7 +93,7 @@ void MultiplyBlock(const Operands& in, Tile& tile, int64_t panels, const char* n
 void MultiplyManyRows(const Operands& in, const Tile& whole, int64_t panels,
                       const Destination& out) {
   const EvenPieces groups(panels, in.tiles->BestPanels());
-  const EvenPieces stretches(whole.steps, StretchSteps(groups.Size(0)));
+  const Stretches stretches(whole.steps, StretchSteps(groups.Size(0)));
   Tile tile = whole;
   for (int64_t g = 0; g < groups.count(); ++g) {
     const char* group = whole.panels + groups.Start(g) * whole.panel_stride;
@@ -125,7 +142,7 @@ void MultiplyPacked(const Operands& in, int64_t first, int64_t panels, const Des
 void PackAndMultiply(const Operands& in, const char* rhs, int64_t columns, const Destination& out) {
   alignas(64) char copy[(kCopiedPanelSteps + kPackSlackSteps) * kStepOfPanelBytes];
   const int64_t panels = CeilDivide(columns, kPanelWidth);
-  const EvenPieces stretches(in.steps, std::min(StretchSteps(panels), kCopiedPanelSteps / panels));
+  const Stretches stretches(in.steps, std::min(StretchSteps(panels), kCopiedPanelSteps / panels));
   for (int64_t s = 0; s < stretches.count(); ++s) {
     const char* from = rhs + stretches.Start(s) * in.step_bytes;
     Tile tile = {.row_offset = 4 * stretches.Start(s),

@@ -27,6 +27,9 @@ class Arithmetic {
   // they are, there are two: the even ones and the odd ones, widened so that nothing saturates.
   int parts() const { return is_integer() && !has_byte_dots_ && !has_byte_pairs_ ? 2 : 1; }
 
+  // The most steps that one sum should take. Integers lose nothing, however many they are.
+  int64_t chain_steps() const { return is_integer() ? int64_t{1} << 40 : kChainSteps; }
+
   llvm::Value* LoadRow(llvm::Value* pointer, int part) const;
   // As LoadRow at `count` successive steps, but with fewer loads.
   std::vector<llvm::Value*> LoadSteps(llvm::Value* pointer, int count, int part) const;

@@ -8,6 +8,7 @@
 #include <bit>
 #include <cstddef>
 
+#include "kernels/codegen/accumulator.h"
 #include "kernels/codegen/scalar_fns.h"
 #include "kernels/cpu/llvm/vector_memory.h"
 #include "llvm/Analysis/VectorUtils.h"
@@ -346,29 +347,26 @@ class LoopNest {
 
   // Inside a vector loop, each lane has a reduction of its own.
   Value* ReduceEachLane(const Node& node) {
-    llvm::AllocaInst* total =
-        e_.Variable(e_.Spread(e_.Literal(IdentityOf(node.fn, node.type)), scope_.lanes));
-    ForVariables(node, node.variables, [&] {
-      e_.Set(total,
-             Combine(node.fn, node.type, AsVector(scope_.nodes[node.operands[0]]), e_.Get(total)));
-    });
-    return e_.Get(total);
+    codegen::Accumulator total(e_, node.fn, node.type, scope_.lanes,
+                               codegen::MaxTerms(kernel_, node, 1));
+    ForVariables(node, node.variables,
+                 [&] { total.Take(AsVector(scope_.nodes[node.operands[0]])); });
+    return total.Result();
   }
 
   Value* ReduceAcrossLanes(const Node& node) {
     const int inner = node.variables.back();
     const int lanes = LanesFor(inner);
-    Value* identity = e_.Spread(e_.Literal(IdentityOf(node.fn, node.type)), lanes);
-    llvm::AllocaInst* total = e_.Variable(identity);
+    codegen::Accumulator total(e_, node.fn, node.type, lanes,
+                               codegen::MaxTerms(kernel_, node, lanes));
     ForVariables(node, absl::MakeConstSpan(node.variables).first(node.variables.size() - 1), [&] {
       VectorLoop(inner, e_.Int(0), Resolve(kernel_.extents[inner]), [&] {
         EmitReady(node.operands);
         Value* item = AsVector(scope_.nodes[node.operands[0]]);
-        if (scope_.mask) item = e_.CreateSelect(scope_.mask, item, identity);
-        e_.Set(total, Combine(node.fn, node.type, item, e_.Get(total)));
+        total.Take(scope_.mask ? e_.CreateSelect(scope_.mask, item, total.identity()) : item);
       });
     });
-    Value* partial = e_.Get(total);
+    Value* partial = total.Result();
     for (int half = lanes / 2; half > 0; half /= 2) {
       const auto part = [&](int first) {
         return e_.CreateShuffleVector(partial, llvm::createSequentialMask(first, half, 0));

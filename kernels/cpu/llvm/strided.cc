@@ -23,13 +23,14 @@ Value* LoadFloats(Emitter& e, Value* start, Value* k, int lanes, Value* mask) {
                             llvm::Constant::getNullValue(vector));
 }
 
-// Calls `body` with the start of each run of `lanes` below `count`, and for a last, short run also
-// with its mask.
-void ForRuns(Emitter& e, Value* count, int lanes, absl::FunctionRef<void(Value*, Value*)> body) {
-  Value* whole = e.CreateAnd(count, e.Int(-lanes));
-  e.For(e.Int(0), whole, lanes, [&](Value* first) { body(first, nullptr); });
-  e.If(e.CreateICmpNE(whole, count),
-       [&] { body(whole, e.FirstLanes(e.CreateSub(count, whole), lanes)); });
+// Calls `body` with the start of each run of `lanes` from `begin`, which is a multiple of them, to
+// `end`, and for a last, short run also with its mask.
+void ForRuns(Emitter& e, Value* begin, Value* end, int lanes,
+             absl::FunctionRef<void(Value*, Value*)> body) {
+  Value* whole = e.CreateAnd(end, e.Int(-lanes));
+  e.For(begin, whole, lanes, [&](Value* first) { body(first, nullptr); });
+  e.If(e.CreateICmpNE(whole, end),
+       [&] { body(whole, e.FirstLanes(e.CreateSub(end, whole), lanes)); });
 }
 
 // Each round interleaves the first half of the vectors with the second. After log2(n) rounds, the
@@ -57,28 +58,33 @@ void EmitDots(Emitter& e) {
   llvm::Type* vector = Emitter::VectorOf(e.getFloatTy(), kPanelWidth);
   e.For(e.Int(0), count, kColumns, [&](Value* first) {
     std::vector<Value*> columns;
-    std::vector<llvm::AllocaInst*> sums;
     for (int c = 0; c < kColumns; ++c) {
       Value* column = e.CreateBinaryIntrinsic(llvm::Intrinsic::smin, e.CreateAdd(first, e.Int(c)),
                                               e.CreateSub(count, e.Int(1)));
       columns.push_back(e.Offset(function->getArg(1), e.CreateMul(column, function->getArg(2))));
-      sums.push_back(e.Variable(llvm::Constant::getNullValue(vector)));
     }
-    ForRuns(e, function->getArg(3), kPanelWidth, [&](Value* k, Value* mask) {
-      Value* row = LoadFloats(e, function->getArg(0), k, kPanelWidth, mask);
-      for (int c = 0; c < kColumns; ++c) {
-        e.Set(sums[c],
-              e.MultiplyAdd(row, LoadFloats(e, columns[c], k, kPanelWidth, mask), e.Get(sums[c])));
+    llvm::AllocaInst* totals =
+        e.Variable(llvm::Constant::getNullValue(Emitter::VectorOf(e.getFloatTy(), kColumns)));
+    e.ForPieces(function->getArg(3), kChainSteps * kPanelWidth, [&](Value* begin, Value* end) {
+      std::vector<llvm::AllocaInst*> sums(kColumns);
+      for (llvm::AllocaInst*& sum : sums) sum = e.Variable(llvm::Constant::getNullValue(vector));
+      ForRuns(e, begin, end, kPanelWidth, [&](Value* k, Value* mask) {
+        Value* row = LoadFloats(e, function->getArg(0), k, kPanelWidth, mask);
+        for (int c = 0; c < kColumns; ++c) {
+          e.Set(sums[c], e.MultiplyAdd(row, LoadFloats(e, columns[c], k, kPanelWidth, mask),
+                                       e.Get(sums[c])));
+        }
+      });
+      // Adding neighbours, again and again, leaves one sum for each column.
+      Value* all = llvm::concatenateVectors(
+          e, {e.Get(sums[0]), e.Get(sums[1]), e.Get(sums[2]), e.Get(sums[3])});
+      for (int lanes = kColumns * kPanelWidth / 2; lanes >= kColumns; lanes /= 2) {
+        all = e.CreateFAdd(e.CreateShuffleVector(all, llvm::createStrideMask(0, 2, lanes)),
+                           e.CreateShuffleVector(all, llvm::createStrideMask(1, 2, lanes)));
       }
+      e.Set(totals, e.CreateFAdd(e.Get(totals), all));
     });
-    // Adding neighbours, again and again, leaves one total for each column.
-    Value* totals = llvm::concatenateVectors(
-        e, {e.Get(sums[0]), e.Get(sums[1]), e.Get(sums[2]), e.Get(sums[3])});
-    for (int lanes = kColumns * kPanelWidth / 2; lanes >= kColumns; lanes /= 2) {
-      totals = e.CreateFAdd(e.CreateShuffleVector(totals, llvm::createStrideMask(0, 2, lanes)),
-                            e.CreateShuffleVector(totals, llvm::createStrideMask(1, 2, lanes)));
-    }
-    e.CreateAlignedStore(totals, e.CreateGEP(e.getFloatTy(), function->getArg(5), first),
+    e.CreateAlignedStore(e.Get(totals), e.CreateGEP(e.getFloatTy(), function->getArg(5), first),
                          kAnyAlignment);
   });
   e.CreateRetVoid();
@@ -114,7 +120,7 @@ void EmitPackRows(Emitter& e) {
   const Packing p(e, kPackRowsName);
   e.For(e.Int(0), p.steps, 1, [&](Value* k) {
     Value* row = e.Offset(p.matrix, e.CreateMul(k, p.stride));
-    ForRuns(e, p.columns, kPanelWidth, [&](Value* first, Value* mask) {
+    ForRuns(e, e.Int(0), p.columns, kPanelWidth, [&](Value* first, Value* mask) {
       p.Store(e, LoadFloats(e, row, first, kPanelWidth, mask), k, first, e.Int(0));
     });
   });
@@ -133,7 +139,7 @@ void EmitPackColumns(Emitter& e, int lanes) {
         column = e.CreateBinaryIntrinsic(llvm::Intrinsic::smin, column, last);
         starts.push_back(e.Offset(p.matrix, e.CreateMul(column, p.stride)));
       }
-      ForRuns(e, p.steps, lanes, [&](Value* k, Value* mask) {
+      ForRuns(e, e.Int(0), p.steps, lanes, [&](Value* k, Value* mask) {
         std::vector<Value*> square;
         for (Value* start : starts) square.push_back(LoadFloats(e, start, k, lanes, mask));
         Transpose(e, square);

@@ -6,6 +6,7 @@
 #include "kernels/cpu/llvm/arithmetic.h"
 #include "kernels/cpu/llvm/strided.h"
 #include "kernels/description.h"
+#include "support/arithmetic.h"
 
 namespace limber::kernels::cpu {
 namespace {
@@ -19,88 +20,114 @@ constexpr int kStepBytes = Arithmetic::kRowStepBytes;
 // Independent sums enough for two multiply-adds a cycle.
 constexpr int kRowSums = 8;
 
-void EmitTile(Emitter& e, const Arithmetic& math, const std::string& name, int rows, int panels,
-              bool is_sparse) {
-  Value* tile = e.Begin(name, {e.getPtrTy()})->getArg(0);
-  const auto number = [&](size_t offset) { return e.LoadField(e.getInt64Ty(), tile, offset); };
-  const auto pointer = [&](size_t offset) { return e.LoadField(e.getPtrTy(), tile, offset); };
-  const int per_panel = kPanelWidth / math.lanes();
-  const int vectors = panels * per_panel;
-  const auto out_address = [&](int r, int v) {
-    Value* row = e.Offset(pointer(offsetof(Tile, out)),
-                          e.CreateMul(number(offsetof(Tile, out_stride)), e.Int(r)));
-    return e.Offset(row, e.Int(int64_t{4} * v * math.lanes()));
-  };
-  const auto for_each_sum = [&](absl::FunctionRef<void(int, int)> visit) {
-    for (int i = 0; i < rows * vectors; ++i) visit(i / vectors, i % vectors);
-  };
+// Emits a TileFunction.
+class TileEmitter {
+ public:
+  TileEmitter(Emitter& e, const Arithmetic& math, int rows, int panels)
+      : e_(e),
+        math_(math),
+        rows_(rows),
+        per_panel_(kPanelWidth / math.lanes()),
+        vectors_(panels * per_panel_) {}
 
-  std::vector<std::vector<llvm::AllocaInst*>> sums(rows);
-  for_each_sum([&](int r, int) {
-    sums[r].push_back(e.Variable(llvm::Constant::getNullValue(math.sum_type())));
-  });
-  e.If(e.CreateIsNotNull(number(offsetof(Tile, accumulate))), [&] {
-    for_each_sum([&](int r, int v) {
-      e.Set(sums[r][v], e.CreateAlignedLoad(math.sum_type(), out_address(r, v), kAnyAlignment));
+  void Emit(const std::string& name, bool is_sparse) {
+    tile_ = e_.Begin(name, {e_.getPtrTy()})->getArg(0);
+    for (int r = 0; r < rows_; ++r) {
+      row_starts_.push_back(
+          e_.Offset(e_.LoadField(e_.getPtrTy(), Pointer(offsetof(Tile, rows)), size_t{8} * r),
+                    Number(offsetof(Tile, row_offset))));
+    }
+    step_stride_ = Number(offsetof(Tile, step_stride));
+    panel_stride_ = Number(offsetof(Tile, panel_stride));
+    prefetch_stride_ = Number(offsetof(Tile, prefetch_stride));
+    Value* first_weights = Pointer(offsetof(Tile, panels));
+    Value* chosen_steps = Pointer(offsetof(Tile, chosen_steps));
+    weights_ = e_.Variable(first_weights);
+    prefetch_ = e_.Variable(Pointer(offsetof(Tile, prefetch)));
+
+    // A tile of no steps still has one chain, which writes its zeros.
+    Value* bytes = e_.CreateMul(Number(offsetof(Tile, steps)), e_.Int(kStepBytes));
+    Value* some_bytes = e_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, bytes, e_.Int(1));
+    e_.ForPieces(some_bytes, math_.chain_steps() * kStepBytes, [&](Value* begin, Value* end) {
+      for (int i = 0; i < rows_ * vectors_; ++i)
+        sums_.push_back(e_.Variable(llvm::Constant::getNullValue(math_.sum_type())));
+      e_.For(begin, e_.CreateAnd(end, -kStepBytes), kStepBytes, [&](Value* k) {
+        if (!is_sparse) return TakeStep(k);
+        static_assert(sizeof *Tile().chosen_steps == kStepBytes);
+        Value* step = e_.CreateZExt(e_.CreateLoad(e_.getInt32Ty(), e_.Offset(chosen_steps, k)),
+                                    e_.getInt64Ty());
+        e_.Set(weights_, e_.Offset(first_weights, e_.CreateMul(step, step_stride_)));
+        TakeStep(e_.CreateMul(step, e_.Int(kStepBytes)));
+      });
+      StoreSums(e_.CreateIsNotNull(e_.CreateOr(begin, Number(offsetof(Tile, accumulate)))));
     });
-  });
-
-  std::vector<Value*> row_starts(rows);
-  for (int r = 0; r < rows; ++r) {
-    row_starts[r] =
-        e.Offset(e.LoadField(e.getPtrTy(), pointer(offsetof(Tile, rows)), size_t{8} * r),
-                 number(offsetof(Tile, row_offset)));
+    e_.CreateRetVoid();
   }
-  Value* step_stride = number(offsetof(Tile, step_stride));
-  Value* panel_stride = number(offsetof(Tile, panel_stride));
-  Value* prefetch_stride = number(offsetof(Tile, prefetch_stride));
-  Value* first_weights = pointer(offsetof(Tile, panels));
-  Value* chosen_steps = pointer(offsetof(Tile, chosen_steps));
-  llvm::AllocaInst* weights = e.Variable(first_weights);
-  llvm::AllocaInst* prefetch = e.Variable(pointer(offsetof(Tile, prefetch)));
 
-  e.For(e.Int(0), e.CreateMul(number(offsetof(Tile, steps)), e.Int(kStepBytes)), kStepBytes,
-        [&](Value* k) {
-          if (is_sparse) {
-            static_assert(sizeof *Tile().chosen_steps == kStepBytes);
-            Value* step = e.CreateZExt(e.CreateLoad(e.getInt32Ty(), e.Offset(chosen_steps, k)),
-                                       e.getInt64Ty());
-            k = e.CreateMul(step, e.Int(kStepBytes));
-            e.Set(weights, e.Offset(first_weights, e.CreateMul(step, step_stride)));
-          }
-          for (int part = 0; part < math.parts(); ++part) {
-            // Operands are loaded when first needed, along the longer side, so that few are live
-            // at once.
-            std::vector<Value*> lhs(rows);
-            std::vector<Value*> rhs(vectors);
-            for (int i = 0; i < rows * vectors; ++i) {
-              const int r = rows > vectors ? i / vectors : i % rows;
-              const int v = rows > vectors ? i % vectors : i / rows;
-              if (!lhs[r]) lhs[r] = math.LoadRow(e.Offset(row_starts[r], k), part);
-              if (!rhs[v]) {
-                Value* panel =
-                    e.Offset(e.Get(weights), e.CreateMul(panel_stride, e.Int(v / per_panel)));
-                rhs[v] = math.LoadColumns(
-                    e.Offset(panel, e.Int(v % per_panel * math.vector_bytes())), part);
-              }
-              e.Set(sums[r][v], math.Accumulate(lhs[r], rhs[v], e.Get(sums[r][v])));
-            }
-          }
-          e.Set(weights, e.Offset(e.Get(weights), step_stride));
-          if (rows > 2) {
-            e.CreateIntrinsic(llvm::Intrinsic::prefetch, {e.getPtrTy()},
-                              {e.Get(prefetch), e.getInt32(0), e.getInt32(2), e.getInt32(1)});
-            e.Set(prefetch, e.Offset(e.Get(prefetch), prefetch_stride));
-          }
-        });
+ private:
+  Value* Number(size_t offset) { return e_.LoadField(e_.getInt64Ty(), tile_, offset); }
+  Value* Pointer(size_t offset) { return e_.LoadField(e_.getPtrTy(), tile_, offset); }
 
-  std::vector<Value*> outs;
-  for_each_sum([&](int r, int v) { outs.push_back(out_address(r, v)); });
-  for_each_sum([&](int r, int v) {
-    e.CreateAlignedStore(e.Get(sums[r][v]), outs[r * vectors + v], kAnyAlignment);
-  });
-  e.CreateRetVoid();
-}
+  // `k` is in bytes along the rows.
+  void TakeStep(Value* k) {
+    for (int part = 0; part < math_.parts(); ++part) {
+      // Operands are loaded when first needed, along the longer side, so that few are live at once.
+      std::vector<Value*> lhs(rows_);
+      std::vector<Value*> rhs(vectors_);
+      for (int i = 0; i < rows_ * vectors_; ++i) {
+        const int r = rows_ > vectors_ ? i / vectors_ : i % rows_;
+        const int v = rows_ > vectors_ ? i % vectors_ : i / rows_;
+        if (!lhs[r]) lhs[r] = math_.LoadRow(e_.Offset(row_starts_[r], k), part);
+        if (!rhs[v]) {
+          Value* panel =
+              e_.Offset(e_.Get(weights_), e_.CreateMul(panel_stride_, e_.Int(v / per_panel_)));
+          rhs[v] = math_.LoadColumns(
+              e_.Offset(panel, e_.Int(v % per_panel_ * math_.vector_bytes())), part);
+        }
+        llvm::AllocaInst* sum = sums_[r * vectors_ + v];
+        e_.Set(sum, math_.Accumulate(lhs[r], rhs[v], e_.Get(sum)));
+      }
+    }
+    e_.Set(weights_, e_.Offset(e_.Get(weights_), step_stride_));
+    if (rows_ <= 2) return;
+    e_.CreateIntrinsic(llvm::Intrinsic::prefetch, {e_.getPtrTy()},
+                       {e_.Get(prefetch_), e_.getInt32(0), e_.getInt32(2), e_.getInt32(1)});
+    e_.Set(prefetch_, e_.Offset(e_.Get(prefetch_), prefetch_stride_));
+  }
+
+  void StoreSums(Value* adds_to_earlier) {
+    Value* out = Pointer(offsetof(Tile, out));
+    Value* stride = Number(offsetof(Tile, out_stride));
+    std::vector<Value*> addresses;
+    for (int i = 0; i < Count(sums_); ++i) {
+      Value* row = e_.Offset(out, e_.CreateMul(stride, e_.Int(i / vectors_)));
+      addresses.push_back(e_.Offset(row, e_.Int(int64_t{4} * (i % vectors_) * math_.lanes())));
+    }
+    e_.If(adds_to_earlier, [&] {
+      for (int i = 0; i < Count(sums_); ++i) {
+        Value* earlier = e_.CreateAlignedLoad(math_.sum_type(), addresses[i], kAnyAlignment);
+        e_.Set(sums_[i], math_.Add(e_.Get(sums_[i]), earlier));
+      }
+    });
+    for (int i = 0; i < Count(sums_); ++i)
+      e_.CreateAlignedStore(e_.Get(sums_[i]), addresses[i], kAnyAlignment);
+  }
+
+  Emitter& e_;
+  const Arithmetic& math_;
+  const int rows_;
+  const int per_panel_;  // Vectors.
+  const int vectors_;    // In a row.
+
+  Value* tile_ = nullptr;
+  std::vector<Value*> row_starts_;
+  Value* step_stride_ = nullptr;
+  Value* panel_stride_ = nullptr;
+  Value* prefetch_stride_ = nullptr;
+  llvm::AllocaInst* weights_ = nullptr;
+  llvm::AllocaInst* prefetch_ = nullptr;
+  std::vector<llvm::AllocaInst*> sums_;  // Row by row.
+};
 
 // The sums of successive steps go to different registers, since one panel alone has too few to
 // hide their latency.
@@ -112,11 +139,11 @@ void EmitRow(Emitter& e, const Arithmetic& math, const std::string& name) {
   const int per_panel = kPanelWidth / math.lanes();
   const int ways = kRowSums / per_panel;
   const int64_t vector_bytes = math.vector_bytes();
-  Value* whole = e.CreateAnd(steps, e.Int(-ways));
+  llvm::Constant* zero = llvm::Constant::getNullValue(math.sum_type());
   e.For(e.Int(0), function->getArg(3), 1, [&](Value* panel) {
     std::vector<llvm::AllocaInst*> sums(kRowSums);
-    for (llvm::AllocaInst*& sum : sums)
-      sum = e.Variable(llvm::Constant::getNullValue(math.sum_type()));
+    std::vector<llvm::AllocaInst*> totals(per_panel);
+    for (llvm::AllocaInst*& total : totals) total = e.Variable(zero);
     const auto take_steps = [&](Value* k, int count) {
       Value* row = e.Offset(function->getArg(0), e.CreateMul(k, e.Int(kStepBytes)));
       Value* weights = e.Offset(
@@ -130,16 +157,23 @@ void EmitRow(Emitter& e, const Arithmetic& math, const std::string& name) {
         }
       }
     };
-    e.For(e.Int(0), whole, ways, [&](Value* k) { take_steps(k, ways); });
-    e.For(whole, steps, 1, [&](Value* k) { take_steps(k, 1); });
-    for (int half = kRowSums / 2; half >= per_panel; half /= 2) {
-      for (int i = 0; i < half; ++i)
-        e.Set(sums[i], math.Add(e.Get(sums[i]), e.Get(sums[i + half])));
-    }
+    e.ForPieces(steps, ways * math.chain_steps(), [&](Value* begin, Value* end) {
+      for (llvm::AllocaInst*& sum : sums) sum = e.Variable(zero);
+      Value* whole = e.CreateAnd(end, e.Int(-ways));
+      e.For(begin, whole, ways, [&](Value* k) { take_steps(k, ways); });
+      e.For(whole, end, 1, [&](Value* k) { take_steps(k, 1); });
+      for (int half = kRowSums / 2; half >= per_panel; half /= 2) {
+        for (int i = 0; i < half; ++i)
+          e.Set(sums[i], math.Add(e.Get(sums[i]), e.Get(sums[i + half])));
+      }
+      for (int v = 0; v < per_panel; ++v)
+        e.Set(totals[v], math.Add(e.Get(totals[v]), e.Get(sums[v])));
+    });
     for (int v = 0; v < per_panel; ++v) {
       Value* vector = e.CreateAdd(e.CreateMul(panel, e.Int(per_panel)), e.Int(v));
-      e.CreateAlignedStore(
-          e.Get(sums[v]), e.CreateGEP(math.sum_type(), function->getArg(4), vector), kAnyAlignment);
+      e.CreateAlignedStore(e.Get(totals[v]),
+                           e.CreateGEP(math.sum_type(), function->getArg(4), vector),
+                           kAnyAlignment);
     }
   });
   e.CreateRetVoid();
@@ -151,12 +185,11 @@ void EmitTiles(WeightKind weights, const Target& target, llvm::Module& module) {
   Emitter e(module);
   const Arithmetic math(e, weights, target);
   for (int rows = 1; rows <= MaxTileRows(target); ++rows) {
-    for (int panels = 1; panels <= MaxTilePanels(target, rows); ++panels) {
-      EmitTile(e, math, TileName(weights, rows, panels), rows, panels, false);
-    }
+    for (int panels = 1; panels <= MaxTilePanels(target, rows); ++panels)
+      TileEmitter(e, math, rows, panels).Emit(TileName(weights, rows, panels), false);
   }
   for (int panels = 1; panels <= MaxTilePanels(target, 1); ++panels)
-    EmitTile(e, math, SparseTileName(weights, panels), 1, panels, true);
+    TileEmitter(e, math, 1, panels).Emit(SparseTileName(weights, panels), true);
   EmitRow(e, math, RowName(weights));
   if (weights.type == DType::kF32) EmitStridedFunctions(e, target);
 }

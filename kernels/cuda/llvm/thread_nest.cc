@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "kernels/codegen/accumulator.h"
 #include "kernels/codegen/scalar_fns.h"
 #include "kernels/cuda/llvm/entries.h"
 #include "kernels/cuda/llvm/team.h"
@@ -13,6 +14,7 @@
 namespace limber::kernels::cuda {
 namespace {
 
+using codegen::Accumulator;
 using llvm::Value;
 
 class ThreadNest {
@@ -178,16 +180,18 @@ class ThreadNest {
 
   Among Sharers() const { return scope_.is_together ? Among::kMembers : Among::kNobody; }
 
-  Value* Total(ScalarFn fn, DType type, llvm::AllocaInst* own_part) {
-    return scope_.is_together ? team_.Reduce(fn, type, e_.Get(own_part)) : e_.Get(own_part);
+  int LeastSharers() const { return scope_.is_together ? kWarpThreads : 1; }
+
+  Value* Total(ScalarFn fn, DType type, const Accumulator& own_part) {
+    return scope_.is_together ? team_.Reduce(fn, type, own_part.Result()) : own_part.Result();
   }
 
   Value* Reduce(const Node& node) {
     EmitReady(node.operands);
-    llvm::AllocaInst* part = e_.Variable(e_.Literal(IdentityOf(node.fn, node.type)));
+    Accumulator part(e_, node.fn, node.type, 0, codegen::MaxTerms(kernel_, node, LeastSharers()));
     Loop(Sharers(), node.variables, [&] {
       EmitReady(node.operands);
-      e_.Set(part, Combine(node.fn, node.type, scope_.nodes[node.operands[0]], e_.Get(part)));
+      part.Take(scope_.nodes[node.operands[0]]);
     });
     return Total(node.fn, node.type, part);
   }
@@ -228,20 +232,21 @@ class ThreadNest {
   // One loop serves the gates of a cell, which share their loads of the state and keep several
   // loads of weights in flight.
   void MultiplyAllOfDepth(const Size& depth) {
-    std::vector<std::pair<int, llvm::AllocaInst*>> sums;
+    const std::optional<int64_t> max_terms =
+        depth.is_parameter ? std::nullopt : std::optional(CeilDivide(depth.value, LeastSharers()));
+    std::vector<std::pair<int, Accumulator>> sums;
     for (int p = 0; p < Count(kernel_.products); ++p) {
-      if (kernel_.products[p].depth != depth) continue;
-      sums.emplace_back(
-          p, e_.Variable(e_.Literal(Scalar::FromBits(SumTypeOf(kernel_.products[p]), 0))));
+      const Product& product = kernel_.products[p];
+      if (product.depth == depth)
+        sums.emplace_back(p, Accumulator(e_, ScalarFn::kAdd, SumTypeOf(product), 0, max_terms));
     }
     Repeat(Sharers(), Resolve(depth), [&](Value* k) {
-      for (const auto& [p, sum] : sums) {
+      for (auto& [p, sum] : sums) {
         const Product& product = kernel_.products[p];
         const DType type = SumTypeOf(product);
         Value* left = Element(product.lhs, k, type);
-        Value* term =
-            Combine(ScalarFn::kMul, type, left, Element(product.rhs, RhsIndex(product, k), type));
-        e_.Set(sum, Combine(ScalarFn::kAdd, type, term, e_.Get(sum)));
+        sum.Take(
+            Combine(ScalarFn::kMul, type, left, Element(product.rhs, RhsIndex(product, k), type)));
       }
     });
     for (const auto& [p, sum] : sums)
