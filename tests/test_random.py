@@ -84,7 +84,9 @@ def test_a_seed_gives_the_same_on_any_threads_and_on_the_gpu(compile_onnx, monke
     model = compile_onnx(SAMPLER, yes=np.True_)
     expected = run(model, "--seed=7", "--threads=1")
     assert run(model, "--seed=7", "--threads=3") == expected
-    assert [y.tobytes() for y in limber.Session(limber.load(model.path), seed=7)(logits, 3)] == expected
+    assert [
+        y.tobytes() for y in limber.Session(limber.load(model.path), seed=7)(logits, 3)
+    ] == expected
     assert run(model) != run(model)
     assert run(compile_onnx(SAMPLER, "--target=cuda", yes=np.True_), "--seed=7") == expected
     for seed in ("-1", "1.5", str(2**64)):

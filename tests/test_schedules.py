@@ -45,6 +45,19 @@ def test_scatters_take_over_their_tensors(bytecode):
     assert len(re.findall(in_place, bytecode("recurrent/tree_lstm"))) == 2
 
 
+@pytest.mark.parametrize("exporter", ["scripted", "traced", "dynamo", "tensorflow"])
+def test_idioms_are_found_in_each_exporters_spelling(tmp_path, exporter):
+    shutil.copy(ROOT / "tests/cases/spellings" / exporter / "model.onnx", tmp_path)
+    model = Compiled(tmp_path / "model.onnx")
+    assert products_of(model)[:5] == [
+        *["matmul<k=16>[?x16]"] * 2,  # Half the depth of the Fourier basis.
+        "matmul<k=32>[48]",
+        "matmul<k=6>[2x2x?]",  # The keys, by groups.
+        "matmul<k=?>+div[2x2x6]",
+    ]
+    assert model.inspect("--kernels").count("skipping zeros") == 1
+
+
 def products_of(model):
     return re.findall(r"; (\S*matmul\S*)", model.inspect("--bytecode"))
 

@@ -1,6 +1,6 @@
 """Writes tests/cases/tensorflow, with TensorFlow's own results as the expected values.
 
-Run it with tensorflow-cpu 2.15 and tf2onnx 1.16.
+Run it with tensorflow-cpu and tf2onnx.
 """
 
 from collections.abc import Callable
@@ -63,6 +63,20 @@ def main() -> None:
         return tf.reshape(pooled, [-1, 160]) @ weights
 
     write("same_max_pool3d", pool_then_matmul, [(1, 8, 2, 2, 5), (3, 8, 2, 2, 5)])
+
+    angles = 2 * np.pi * np.outer(np.arange(32), np.arange(16)) / 32
+    basis = np.float32(np.hstack([np.cos(angles), np.sin(angles)])[:, None] / 8)
+    projection = tf.random.normal([32, 48]).numpy()
+
+    def listener(x: tf.Tensor) -> tf.Tensor:
+        """As in tools/export_spellings.py, but the audio also stands in for the caches."""
+        spectra = tf.nn.conv1d(tf.reshape(x, [1, -1, 1]), basis, 16, "VALID")
+        heads = tf.reshape(tf.nn.relu(tf.reduce_mean(spectra, 1)) @ projection, [1, 8, 1, 6])
+        q, k, v = tf.split(heads, [4, 2, 2], 1)
+        keys, values = (tf.repeat(tf.concat([x, new], 2), 2, 1) for new in (k, v))
+        return tf.nn.softmax(tf.matmul(q, keys * 6**-0.5, transpose_b=True)) @ values
+
+    write("../spellings/tensorflow", listener, [(1, 2, 3, 6), (1, 2, 9, 6)])
 
 
 if __name__ == "__main__":

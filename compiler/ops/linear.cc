@@ -78,7 +78,8 @@ Tensor MatMul(Tensor a, Tensor b) {
   c.Require(Equal(a.dim(-1), b.dim(-2)),
             Message::Of("cannot multiply ", a.dims(), " by ", b.dims(), ": the inner sizes ",
                         a.dim(-1), " and ", b.dim(-2), " differ"));
-  const Dim depth = a.dim(-1).is_constant() ? a.dim(-1) : b.dim(-2);
+  // The left side keeps its own size where it can, so that a softmax there is still seen whole.
+  const Dim depth = b.dim(-2).is_constant() ? b.dim(-2) : a.dim(-1);
   a = WithDepth(a, a.rank() - 1, depth);
   b = WithDepth(b, b.rank() - 2, depth);
   if (a.dtype() != DType::kF32) {
