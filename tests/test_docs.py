@@ -1,9 +1,11 @@
+import os
 import re
 
+import numpy as np
 import pytest
 from conftest import Compiled
 
-from tools.cases import ROOT
+from tools.cases import ROOT, run_tool
 
 PROGRAMS = re.findall(
     r"^```\n((?:def|type) .*?)^```", (ROOT / "docs/relay.md").read_text(), re.M | re.S
@@ -27,3 +29,27 @@ def test_the_relay_manual_runs(text, run, tmp_path):
         .run(*(f"--input={i}" for i in inputs))
         .stdout.endswith(ending)
     )
+
+
+def test_the_tour_shows_what_the_tools_print(compile_onnx, rng):
+    page = ROOT / "docs/tour.md"
+    text = page.read_text()
+    model = compile_onnx(
+        re.search(r"```onnx\n(.*?)```", text, re.S)[1],
+        W=rng.standard_normal((1, 64, 8), np.float32),
+        R=rng.standard_normal((1, 64, 16), np.float32),
+    )
+    dump = run_tool("vmcompile", model.path.with_suffix(".onnx"), "--dump-ir").stdout
+    listings = dict(re.findall(r"^=== (.*?)\n(.*?^}\n)", dump, re.M | re.S))
+    for name, start in ("kernels", "kernel k0:"), ("bytecode", "function main"):
+        listing = model.inspect(f"--{name}")
+        listings[name] = listing[listing.index(start) :].rstrip() + "\n"
+
+    def current(block):
+        return block[1] + re.sub(r"  [#;] .*", "", listings[block[2]])
+
+    expected, count = re.subn(r"(<!-- (.*?) -->\n```\n).*?(?=```)", current, text, flags=re.S)
+    if os.environ.get("LIMBER_UPDATE_EXAMPLES"):
+        page.write_text(text := expected)
+    assert count == 5
+    assert text == expected
