@@ -109,7 +109,7 @@ def test_every_iteration_and_every_call_draws_anew(compile_onnx):
         yes=np.True_,
         dummy=np.float32(0),
     )
-    y = limber.Session(limber.load(model.path), seed=0)(X[:2], 5)[1]
+    y = limber.Session(limber.load(model.path), seed=0)(X[:2], 5)[0]
     assert y.shape == (5, 5, 4)
     assert len(np.unique(y)) == y.size
     assert np.all(y != y.astype(np.float32))

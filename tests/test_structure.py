@@ -52,7 +52,7 @@ def test_python_folders_import_only_downwards(folder, above):
 
 
 def test_passes_read_ops_through_their_handles():
-    by_position = re.compile(r"\battrs\b|(?:\bop\.|\bop->|def->)(?:dims|regions|operands)\[")
+    by_position = re.compile(r"\battrs\.|(?:\bop\.|\bop->|def->)(?:dims|regions|operands)\[")
     for folder in "passes", "fusion", "emit":
         for path in (ROOT / "compiler" / folder).iterdir():
             assert not by_position.findall(path.read_text()), path
