@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <limits>
 
 #include "compiler/onnx/op_table.h"
@@ -41,51 +42,113 @@ Tensor GroupedMatMul(Tensor a, Tensor b) {
   return Reshape(product, {product.dim(0), a.dim(1), a.dim(2), b.dim(3)});
 }
 
-Tensor ApplyMasks(const Node& n, Tensor scores, const Dim& past_length) {
-  ops::Composer& c = n.composer();
-  const Dims dims = scores.dims();
-  if (Tensor mask = n[3]) {
-    if (mask.dtype() == DType::kBool) mask = Where(mask, Full(c, scores.dtype(), {}, 0), kMasked);
-    // A mask may stop short of the keys.
-    Dims after(mask.rank());
-    if (mask.rank() > 0)
-      after.back() = n.opset() >= 24 || mask.dim(-1) != 1 ? Max(dims[3] - mask.dim(-1), 0) : 0;
-    scores = scores +
-             BroadcastTo(Pad(Cast(mask, scores.dtype()), Dims(mask.rank()), after, kMasked), dims);
+// Which keys each query sees. Both tensors broadcast to the scores, and either may be left out.
+struct Visibility {
+  void Restrict(Tensor condition) { allowed = allowed ? allowed & condition : condition; }
+
+  Tensor ApplyTo(Tensor scores) const {
+    if (bias) scores = scores + BroadcastTo(bias, scores.dims());
+    return allowed ? Where(BroadcastTo(allowed, scores.dims()), scores, kMasked) : scores;
   }
-  const Tensor key = IotaAlong(c, dims, 3);
-  if (n.Int("is_causal", 0))
-    scores = Where(key <= IotaAlong(c, dims, 2) + past_length, scores, kMasked);
-  if (n.HasInput(6))
-    scores =
-        Where(key < AlongAxis(Conform(n[6], {dims[0]}, "its key lengths"), 0, 4), scores, kMasked);
-  return scores;
+
+  // Zeroes the rows of the queries that see no key. The masks decide that, and not the softmax's
+  // NaN, so that a NaN among the inputs still shows.
+  Tensor WithoutBlindRows(Tensor rows) const {
+    if (!may_hide_all) return rows;
+    Tensor seen = bias ? ~IsEqual(bias, kMasked) : allowed;
+    if (bias && allowed) seen = seen & allowed;
+    return Where(Reduce(ScalarFn::kMax, seen, {3}), rows, 0);
+  }
+
+  Tensor bias = {};
+  Tensor allowed = {};
+  bool may_hide_all = false;
+};
+
+// With rank 4. From opset 24 on, a mask may stop short of the keys.
+absl::StatusOr<Tensor> ReadMask(const Node& n, Tensor scores) {
+  ASSIGN_OR_RETURN(Tensor mask, n.InputOfRank(3, 0, 4));
+  const bool is_bool = mask.dtype() == DType::kBool;
+  const bool is_padded = n.opset() >= 24 && mask.rank() > 0;
+  if (!is_bool) mask = Cast(mask, scores.dtype());
+  while (mask.rank() < 4) mask = Unsqueeze(mask, 0);
+  if (!is_padded) return mask;
+  const Dim& keys = scores.dim(3);
+  n.composer().Require(LessEqual(mask.dim(3), Max(keys, 1)),
+                       Message::Of("has a mask for ", mask.dim(3), " keys, but ", keys, " keys"));
+  return Pad(mask, Dims(4), {0, 0, 0, keys - mask.dim(3)}, is_bool ? 0 : kMasked);
+}
+
+absl::StatusOr<Visibility> ReadVisibility(const Node& n, Tensor scores, const Dim& past_length) {
+  ops::Composer& c = n.composer();
+  const int64_t left = n.Int("left_window_size", -1);
+  const int64_t right = n.Int("right_window_size", -1);
+  if (left < -1 || right < -1)
+    return Invalid("needs window sizes of -1 or more, but has ", std::min(left, right));
+  Visibility visibility = {.may_hide_all = n.HasInput(3) || n.HasInput(6) || left >= 0};
+  if (n.HasInput(3)) {
+    ASSIGN_OR_RETURN(const Tensor mask, ReadMask(n, scores));
+    (mask.dtype() == DType::kBool ? visibility.allowed : visibility.bias) = mask;
+  }
+  const Tensor key = AlongAxis(Iota(c, scores.dim(3)), 3, 4);
+  Tensor query = AlongAxis(Iota(c, scores.dim(2)), 2, 4) + past_length;
+  if (n.HasInput(6)) {
+    if (n.HasInput(4)) return Invalid("has both past keys and nonpad_kv_seqlen");
+    const Tensor lengths = Cast(Conform(n[6], {scores.dim(0)}, "its key lengths"), DType::kI64);
+    c.RequireElements(lengths.value(), 0, scores.dim(3) + 1, [&](const Message& length) {
+      return Message::Of("has the key length ", length, ", but ", scores.dim(3), " keys");
+    });
+    // The queries are the last tokens before the padding.
+    query = query + (AlongAxis(lengths, 0, 4) - scores.dim(2));
+    visibility.Restrict(key < AlongAxis(lengths, 0, 4));
+  }
+  if (n.Int("is_causal", 0) != 0) visibility.Restrict(key <= query);
+  if (left >= 0) visibility.Restrict(query - key <= left);
+  if (right >= 0) visibility.Restrict(key - query <= right);
+  return visibility;
+}
+
+// The keys or the values, after their past if there is one.
+absl::StatusOr<Tensor> WithPast(const Node& n, Tensor x, int past_input) {
+  if (!n.HasInput(4) && !n.HasInput(5)) return x;
+  ASSIGN_OR_RETURN(const Tensor past, n.InputOfRank(past_input, 4, 4));
+  return ops::Concat({past, x}, 2);
+}
+
+Tensor InverseRoot(Tensor like, const Dim& depth) {
+  return 1 / Sqrt(Cast(FromDim(like.composer(), depth), like.dtype()));
 }
 
 absl::Status Attention(Node& n) {
   ASSIGN_OR_RETURN(const Tensor query, InputByHead(n, 0, "q_num_heads"));
-  ASSIGN_OR_RETURN(Tensor key, InputByHead(n, 1, "kv_num_heads"));
-  ASSIGN_OR_RETURN(Tensor value, InputByHead(n, 2, "kv_num_heads"));
-  const Dim new_length = key.dim(2);
-  if (n.HasInput(4) || n.HasInput(5)) {
-    ASSIGN_OR_RETURN(const Tensor past_key, n.InputOfRank(4, 4, 4));
-    ASSIGN_OR_RETURN(const Tensor past_value, n.InputOfRank(5, 4, 4));
-    key = ops::Concat({past_key, key}, 2);
-    value = ops::Concat({past_value, value}, 2);
-  }
-  const Tensor depth = Cast(FromDim(n.composer(), query.dim(3)), query.dtype());
-  const Tensor product = GroupedMatMul(query, Transposed(key));
-  // The stages, any of which may be asked for as an output.
-  Tensors stages = {n.Find("scale") ? product * n.Float("scale", 1) : product * (1 / Sqrt(depth))};
-  stages.push_back(ApplyMasks(n, stages.back(), key.dim(2) - new_length));
+  ASSIGN_OR_RETURN(const Tensor new_key, InputByHead(n, 1, "kv_num_heads"));
+  ASSIGN_OR_RETURN(const Tensor new_value, InputByHead(n, 2, "kv_num_heads"));
+  ASSIGN_OR_RETURN(const Tensor key, WithPast(n, new_key, 4));
+  ASSIGN_OR_RETURN(const Tensor value, WithPast(n, new_value, 5));
+  const Tensor product = GroupedMatMul(Widen(query), Transposed(Widen(key)));
+  ASSIGN_OR_RETURN(const DType precision, n.Type("softmax_precision", product.dtype()));
+  if (!IsFloat(precision) || !IsFloat(query.dtype()))
+    return Invalid("needs floats for its queries and its softmax");
+  if (n.composer().failed()) return absl::OkStatus();
+  ASSIGN_OR_RETURN(const Visibility visibility,
+                   ReadVisibility(n, product, key.dim(2) - new_key.dim(2)));
+
+  const Tensor scaled =
+      n.Has("scale") ? product * n.Float("scale", 1) : product * InverseRoot(product, query.dim(3));
   const double cap = n.Float("softcap", 0);
-  stages.push_back(cap > 0 ? Tanh(stages.back() / cap) * cap : stages.back());
-  stages.push_back(Softmax(stages.back(), {3}));
+  const Tensor capped = cap != 0 ? Tanh(scaled / cap) * cap : scaled;
+  const Tensor masked = visibility.ApplyTo(capped);
+  const Tensor weights =
+      Cast(Cast(Softmax(Widen(Cast(masked, precision)), {3}), precision), product.dtype());
+  const Tensor y =
+      visibility.WithoutBlindRows(GroupedMatMul(weights, Cast(value, weights.dtype())));
+
+  const Tensors stages = {scaled, capped, masked, visibility.WithoutBlindRows(weights)};
   const int64_t stage = n.Int("qk_matmul_output_mode", 0);
   if (stage < 0 || stage >= Count(stages))
     return Invalid("has the unknown qk_matmul_output_mode ", stage);
   return n.Give(
-      {LikeFirstInput(n, GroupedMatMul(stages.back(), value)), key, value, stages[stage]});
+      {LikeFirstInput(n, Cast(y, query.dtype())), key, value, Cast(stages[stage], query.dtype())});
 }
 
 absl::Status RotaryEmbedding(Node& n) {
@@ -124,7 +187,7 @@ absl::Status RotaryEmbedding(Node& n) {
 }
 
 constexpr OpRow kRows[] = {
-    {"Attention", Attention, 3},
+    {"Attention", Attention, 3, Takes::kTensors},
     {"RotaryEmbedding", RotaryEmbedding, 3},
 };
 
