@@ -78,6 +78,29 @@ std::vector<int64_t> Node::Ints(const std::string& name, std::vector<int64_t> fa
   return fallback;
 }
 
+std::vector<double> Node::Floats(const std::string& name) const {
+  const Attribute* attribute = Find(name);
+  if (attribute == nullptr) return {};
+  return {attribute->floats.begin(), attribute->floats.end()};
+}
+
+absl::StatusOr<std::vector<int64_t>> Node::Sizes(const std::string& name, int count,
+                                                 int64_t fallback, int64_t least) const {
+  std::vector<int64_t> sizes = Ints(name, std::vector<int64_t>(count, fallback));
+  if (Count(sizes) != count)
+    return Invalid("needs ", Plural(count, "value"), " in ", name, ", but has ", sizes.size());
+  for (const int64_t size : sizes) {
+    if (size < least || size > kMaxExtent)
+      return Invalid("needs ", name, " from ", least, " to ", kMaxExtent, ", but has ", size);
+  }
+  return sizes;
+}
+
+absl::StatusOr<int64_t> Node::Size(const std::string& name, int64_t fallback, int64_t least) const {
+  ASSIGN_OR_RETURN(const std::vector<int64_t> sizes, Sizes(name, 1, fallback, least));
+  return sizes[0];
+}
+
 absl::StatusOr<DType> Node::Type(const std::string& name, DType fallback) const {
   return Int(name, 0) == 0 ? fallback : DTypeOfCode(Int(name, 0));
 }

@@ -63,6 +63,11 @@ class Node {
   double Float(const std::string& name, double fallback) const;
   std::string String(const std::string& name, const std::string& fallback) const;
   std::vector<int64_t> Ints(const std::string& name, std::vector<int64_t> fallback = {}) const;
+  std::vector<double> Floats(const std::string& name) const;
+  // `count` integers from `least` to the longest extent, which all default to `fallback`.
+  absl::StatusOr<std::vector<int64_t>> Sizes(const std::string& name, int count, int64_t fallback,
+                                             int64_t least) const;
+  absl::StatusOr<int64_t> Size(const std::string& name, int64_t fallback, int64_t least) const;
   absl::StatusOr<DType> Type(const std::string& name, DType fallback) const;
   absl::StatusOr<const Graph*> Body(const std::string& name) const;
 

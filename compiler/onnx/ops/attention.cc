@@ -4,6 +4,7 @@
 #include "compiler/onnx/op_table.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/linear.h"
+#include "compiler/ops/linear_attention.h"
 #include "compiler/ops/shape.h"
 
 namespace limber::onnx {
@@ -151,6 +152,91 @@ absl::Status Attention(Node& n) {
       {LikeFirstInput(n, Cast(y, query.dtype())), key, value, Cast(stages[stage], query.dtype())});
 }
 
+// An input [batch, time, heads * width] as float32 [batch, time, heads, width].
+absl::StatusOr<Tensor> TokensByHead(const Node& n, int input, int64_t heads,
+                                    absl::string_view what) {
+  ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(input, 3, 3));
+  const Dims dims = {n[0].dim(0), n[0].dim(1), heads, FloorDiv(x.dim(2), heads)};
+  n.composer().Require(
+      Equal(heads * dims[3], x.dim(2)),
+      Message::Of("cannot divide ", what, " of width ", x.dim(2), " among ", heads, " heads"));
+  return Reshape(Conform(Cast(x, DType::kF32), {dims[0], dims[1], x.dim(2)}, what), dims);
+}
+
+// Reads the decay and the rates, which the update rule demands or forbids.
+absl::Status ReadGates(const Node& n, ops::LinearAttentionInputs& inputs) {
+  enum Rule : uint8_t { kGatedDelta, kGated, kDelta };
+  ASSIGN_OR_RETURN(const int rule,
+                   n.Choice("update_rule", {"gated_delta", "gated", "delta", "linear"}));
+  const bool decays = rule == kGatedDelta || rule == kGated;
+  const bool corrects = rule == kGatedDelta || rule == kDelta;
+  if (decays != n.HasInput(4) || corrects != n.HasInput(5)) {
+    return Invalid("has the update_rule ", n.String("update_rule", "gated_delta"), ", which takes ",
+                   decays ? "a" : "no", " decay and ", corrects ? "a" : "no", " beta");
+  }
+  if (decays) {
+    ASSIGN_OR_RETURN(inputs.log_decay,
+                     TokensByHead(n, 4, inputs.values.dim(2).constant(), "its decay"));
+  }
+  if (corrects) {
+    ASSIGN_OR_RETURN(const Tensor beta, TokensByHead(n, 5, 1, "its beta"));
+    inputs.rates = SelectAt(beta, 2, 0);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LinearAttention(Node& n) {
+  n.Ignore({"chunk_size"});  // A hint for other algorithms.
+  ASSIGN_OR_RETURN(const int64_t query_heads, n.Size("q_num_heads", 0, 1));
+  ASSIGN_OR_RETURN(const int64_t key_heads, n.Size("kv_num_heads", 0, 1));
+  ASSIGN_OR_RETURN(const int64_t value_heads, n.Size("v_num_heads", 0, 0));
+  if (query_heads % key_heads != 0 || value_heads % key_heads != 0 ||
+      (value_heads != 0 && query_heads != key_heads)) {
+    return Invalid("cannot share ", key_heads, " key heads among ", query_heads,
+                   " query heads and ", value_heads != 0 ? value_heads : key_heads, " value heads");
+  }
+  ops::LinearAttentionInputs inputs;
+  ASSIGN_OR_RETURN(inputs.queries, TokensByHead(n, 0, query_heads, "its queries"));
+  ASSIGN_OR_RETURN(inputs.keys, TokensByHead(n, 1, key_heads, "its keys"));
+  ASSIGN_OR_RETURN(inputs.values,
+                   TokensByHead(n, 2, std::max(key_heads, value_heads), "its values"));
+  if (n.HasInput(3)) inputs.state = Cast(n[3], DType::kF32);
+  RETURN_IF_ERROR(ReadGates(n, inputs));
+
+  const ops::LinearAttentionResult result = AttendLinearly(inputs, n.Wants(2));
+  const double scale = n.Float("scale", 0);
+  const Tensor y = scale != 0 ? result.outputs * scale
+                              : result.outputs * InverseRoot(result.outputs, inputs.keys.dim(3));
+  const DType state_type = n[n.HasInput(3) ? 3 : 0].dtype();
+  return n.Give({Reshape(Cast(y, n[0].dtype()), {y.dim(0), y.dim(1), y.dim(2) * y.dim(3)}),
+                 Cast(result.state, state_type),
+                 n.Wants(2) ? Cast(result.states, state_type) : Tensor()});
+}
+
+// Its state is only the last inputs, so all steps are computed at once, with the channels last.
+absl::Status CausalConvWithState(Node& n) {
+  ops::Composer& c = n.composer();
+  ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 3, 3));
+  ASSIGN_OR_RETURN(const Tensor weights, n.InputOfRank(1, 3, 3));
+  ASSIGN_OR_RETURN(const int64_t dilation, n.Size("dilation", 1, 1));
+  ASSIGN_OR_RETURN(const int is_activated, n.Choice("activation", {"none", "silu", "swish"}));
+  const Dim &channels = x.dim(1), &length = x.dim(2), &kernel = weights.dim(2);
+  c.Require(Less(0, kernel), Message::Of("has an empty kernel"));
+  const Dims state = {x.dim(0), channels, AsExtent(c, Max(kernel - 1, 0) * dilation)};
+  const Tensor past =
+      n.HasInput(3) ? Conform(n[3], state, "its past state") : Full(c, x.dtype(), state, 0);
+  const Tensor samples = ops::Concat({Transposed(past), Transposed(x)}, 1);
+  if (c.failed()) return absl::OkStatus();
+  const Tensor windows = View(samples, {x.dim(0), length, kernel, channels}, [&](const Dims& i) {
+    return Dims{i[0], i[1] + i[2] * dilation, i[3]};
+  });
+  const Tensor taps = SelectAt(Conform(weights, {channels, 1, kernel}, "its weights"), 1, 0);
+  Tensor y = DropAxes(Sum(windows * Transposed(taps), {2}), {2});
+  if (n.HasInput(2)) y = y + Conform(n[2], {channels}, "its bias");
+  return n.Give({Transposed(is_activated ? y * Sigmoid(y) : y),
+                 Transposed(Narrow(samples, 1, length, state[2]))});
+}
+
 absl::Status RotaryEmbedding(Node& n) {
   ops::Composer& c = n.composer();
   ASSIGN_OR_RETURN(const Tensor x, InputByHead(n, 0, "num_heads"));
@@ -188,6 +274,8 @@ absl::Status RotaryEmbedding(Node& n) {
 
 constexpr OpRow kRows[] = {
     {"Attention", Attention, 3, Takes::kTensors},
+    {"CausalConvWithState", CausalConvWithState, 2},
+    {"LinearAttention", LinearAttention, 3, Takes::kTensors},
     {"RotaryEmbedding", RotaryEmbedding, 3},
 };
 
