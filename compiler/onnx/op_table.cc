@@ -8,10 +8,10 @@ namespace limber::onnx {
 
 const std::vector<OpFamily>& OpFamilies() {
   static const auto* const families = new std::vector<OpFamily>{
-      ControlFlowOps(), SequenceOps(),      RecurrentOps(),    LinearOps(),    AttentionOps(),
-      WindowOps(),      NormalizationOps(), ElementwiseOps(),  ReductionOps(), CreationOps(),
-      ShapeOps(),       IndexingOps(),      QuantizationOps(), SignalOps(),    ResizeOps(),
-      VisionOps(),      RandomOps()};
+      ControlFlowOps(),  SequenceOps(),  RecurrentOps(),  LinearOps(),        AttentionOps(),
+      FeedForwardOps(),  WindowOps(),    DeformableOps(), NormalizationOps(), ElementwiseOps(),
+      ExponentialOps(),  ReductionOps(), CreationOps(),   ShapeOps(),         IndexingOps(),
+      QuantizationOps(), SignalOps(),    ResizeOps(),     VisionOps(),        RandomOps()};
   return *families;
 }
 

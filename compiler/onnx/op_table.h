@@ -56,6 +56,9 @@ OpFamily SignalOps();
 OpFamily ResizeOps();
 OpFamily VisionOps();
 OpFamily RandomOps();
+OpFamily ExponentialOps();
+OpFamily FeedForwardOps();
+OpFamily DeformableOps();
 
 }  // namespace limber::onnx
 
