@@ -6,7 +6,8 @@
 namespace limber::ops {
 
 Tensor Quantize(Tensor x, Tensor scale, Tensor zero, DType type) {
-  const Tensor steps = Round(Cast(x, scale.dtype()) / scale);
+  const Tensor quotient = Widen(Cast(x, scale.dtype())) / Widen(scale);
+  const Tensor steps = Round(Widen(Cast(quotient, scale.dtype())));
   return Cast(zero ? steps + Cast(zero, steps.dtype()) : steps, type);  // The cast saturates.
 }
 

@@ -14,8 +14,8 @@ absl::StatusOr<Tensor> Spread(const Node& n, Tensor parameter, Tensor x) {
     return parameter ? Reshape(parameter, {}) : parameter;
   }
   ASSIGN_OR_RETURN(const int axis, n.Axis(1, x.rank()));
-  const int64_t block = n.Int("block_size", 0);
-  if (block <= 0)
+  ASSIGN_OR_RETURN(const int64_t block, n.Size("block_size", 0, 0));
+  if (block == 0)
     return AlongAxis(Conform(parameter, {x.dim(axis)}, "its scale and zero point"), axis, x.rank());
   Dims dims = x.dims();
   dims[axis] = CeilDiv(dims[axis], block);
@@ -27,7 +27,13 @@ absl::Status QuantizeLinear(Node& n) {
   n.Ignore({"saturate"});  // It is for float8.
   ASSIGN_OR_RETURN(const DType type,
                    n.Type("output_dtype", n.HasInput(2) ? n[2].dtype() : DType::kU8));
-  ASSIGN_OR_RETURN(const Tensor scale, Spread(n, n[1], n[0]));
+  if (!IsInteger(type)) return Invalid("cannot quantise to ", NameOf(type));
+  if (n.HasInput(2) && n[2].dtype() != type)
+    return Invalid("makes ", NameOf(type), ", but has a zero point of ", NameOf(n[2].dtype()));
+  ASSIGN_OR_RETURN(const DType precision, n.Type("precision", n[1].dtype()));
+  // A quotient of integers is rounded like any other, not truncated.
+  ASSIGN_OR_RETURN(const Tensor scale,
+                   Spread(n, Cast(n[1], IsFloat(precision) ? precision : DType::kF64), n[0]));
   ASSIGN_OR_RETURN(const Tensor zero, Spread(n, n[2], n[0]));
   return n.Give(Quantize(n[0], scale, zero, type));
 }
@@ -63,7 +69,7 @@ constexpr OpRow kRows[] = {
     {"MatMulInteger",
      [](Node& n) { return n.Give(IntegerMatMul(n[0], ForRows(n[2]), n[1], n[3])); }, 2},
     {"QLinearMatMul", QLinearMatMul, 8},
-    {"QuantizeLinear", QuantizeLinear, 2},
+    {"QuantizeLinear", QuantizeLinear, 2, Takes::kTensors},
 };
 
 }  // namespace
