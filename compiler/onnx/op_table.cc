@@ -11,7 +11,8 @@ const std::vector<OpFamily>& OpFamilies() {
       ControlFlowOps(),  SequenceOps(),  RecurrentOps(),  LinearOps(),        AttentionOps(),
       FeedForwardOps(),  WindowOps(),    DeformableOps(), NormalizationOps(), ElementwiseOps(),
       ExponentialOps(),  ReductionOps(), CreationOps(),   ShapeOps(),         IndexingOps(),
-      QuantizationOps(), SignalOps(),    ResizeOps(),     VisionOps(),        RandomOps()};
+      QuantizationOps(), PackingOps(),   SignalOps(),     ResizeOps(),        VisionOps(),
+      RandomOps()};
   return *families;
 }
 

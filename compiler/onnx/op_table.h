@@ -58,6 +58,7 @@ OpFamily VisionOps();
 OpFamily RandomOps();
 OpFamily ExponentialOps();
 OpFamily FeedForwardOps();
+OpFamily PackingOps();
 OpFamily DeformableOps();
 
 }  // namespace limber::onnx
