@@ -12,7 +12,7 @@ const std::vector<OpFamily>& OpFamilies() {
       FeedForwardOps(),  WindowOps(),    DeformableOps(), NormalizationOps(), ElementwiseOps(),
       ExponentialOps(),  ReductionOps(), CreationOps(),   ShapeOps(),         IndexingOps(),
       QuantizationOps(), PackingOps(),   SignalOps(),     ResizeOps(),        VisionOps(),
-      RandomOps()};
+      RandomOps(),       NGramOps(),     FeatureOps(),    PredictorOps(),     TreeOps()};
   return *families;
 }
 

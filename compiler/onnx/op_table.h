@@ -60,6 +60,10 @@ OpFamily ExponentialOps();
 OpFamily FeedForwardOps();
 OpFamily PackingOps();
 OpFamily DeformableOps();
+OpFamily NGramOps();
+OpFamily FeatureOps();
+OpFamily PredictorOps();
+OpFamily TreeOps();
 
 }  // namespace limber::onnx
 

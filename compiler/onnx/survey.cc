@@ -50,6 +50,8 @@ absl::Status CheckOps(const Model& model, ops::Composer& c) {
     absl::StrAppend(&message, "\n  ", uses.first,
                     uses.second > 1 ? absl::StrCat(" and ", uses.second - 1, " more") : "");
   }
+  if (findings.unsupported.contains("ai.onnx.ml::ZipMap"))
+    message += "\n  hint: export with zipmap=False, which gives the scores as a tensor";
   return Unsupported(message);
 }
 
