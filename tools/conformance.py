@@ -1,72 +1,89 @@
-"""Runs the node tests of the onnx package through the command line.
+"""Runs the node tests that the onnx package generates through the command line.
 
-Counted are the standard-domain inference tests whose inputs and outputs are tensors of NumPy's own
-types. Each must pass unless it is listed here, and each listed one must end as listed.
+Counted are the inference tests of ai.onnx and ai.onnx.ml whose inputs and outputs are tensors of
+NumPy's own types, less those that are skipped here. Each must pass, or be refused if it is listed
+as that.
 """
 
 import argparse
-import fnmatch
-import shutil
+import os
 import sys
 import tempfile
+import warnings
 from collections import Counter
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case.test_case import TestCase
 
 from tools.cases import RefusalError, WrongResultError, check_case
 
-TESTS = Path(onnx.__file__).parent / "backend/test/data/node"
+DOMAINS = {"", "ai.onnx", "ai.onnx.ml"}
 TYPE_NAMES = "FLOAT DOUBLE FLOAT16 BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64"
 TYPES = {getattr(onnx.TensorProto, name) for name in TYPE_NAMES.split()}
-LEFT_OUT = {"Bernoulli", "RandomUniformLike", "ImageDecoder"}
 
-REFUSED = ["test_*deform_conv_*", "test_tfidfvectorizer_*"]
-AGAINST_THE_SPECIFICATION = [
-    # The expected values wrap around, as -236 to 20, where QLinearMatMul says to saturate.
-    "test_qlinearmatmul_?D_int8_*",
-    # They divide by the fractional output_width, where align_corners says length_resized.
-    "test_resize_downsample_scales_*_align_corners",
+SKIPPED = [
+    # The expected values are random draws.
+    "test_bernoulli*",
+    # It counts the overhang of ceil_mode as padding, though the node has no pads.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 ]
+REFUSED = ["test_image_decoder_*"]
 
 
-def is_counted(test: Path, graph: onnx.GraphProto) -> bool:
-    values = (*graph.input, *graph.output)
+def matches(test: TestCase, patterns: Iterable[str]) -> bool:
+    return any(fnmatchcase(test.name, pattern) for pattern in patterns)
+
+
+def is_counted(test: TestCase) -> bool:
+    assert test.model is not None
+    graph = test.model.graph
     return (
         "training" not in test.name
-        and all(value.type.tensor_type.elem_type in TYPES for value in values)
-        and all(n.domain in ("", "ai.onnx") and n.op_type not in LEFT_OUT for n in graph.node)
+        and not matches(test, SKIPPED)
+        and all(
+            value.type.tensor_type.elem_type in TYPES for value in (*graph.input, *graph.output)
+        )
+        and all(node.domain in DOMAINS for node in graph.node)
     )
 
 
-def run(test: Path, graph: onnx.GraphProto, case: Path) -> tuple[str, str]:
-    shutil.copy(test / "model.onnx", case)
-    for kind, values in ("in", graph.input), ("out", graph.output):
-        files = (test / f"test_data_set_0/{kind}put_{k}.pb" for k in range(len(values)))
-        arrays = (onnx.numpy_helper.to_array(onnx.load_tensor(str(file))) for file in files)
-        named = {value.name: array for value, array in zip(values, arrays, strict=True)}
-        np.savez(case / f"0.{kind}.npz", allow_pickle=False, **named)
+def as_array(data: object) -> np.ndarray:
+    if isinstance(data, onnx.TensorProto):
+        return onnx.numpy_helper.to_array(data)
+    return np.array(data, order="C")
+
+
+def write_case(test: TestCase, case: Path) -> None:
+    assert test.model is not None and test.data_sets is not None
+    onnx.save(test.model, case / "model.onnx")
+    graph = test.model.graph
+    for k, (inputs, outputs) in enumerate(test.data_sets):
+        for kind, values, data in ("in", graph.input, inputs), ("out", graph.output, outputs):
+            named = {value.name: as_array(x) for value, x in zip(values, data, strict=True)}
+            np.savez(case / f"{k}.{kind}.npz", allow_pickle=False, **named)
+
+
+def run(test: TestCase, case: Path) -> tuple[str, str]:
+    write_case(test, case)
     try:
         check_case(case, case, run_flags=["--threads", 1])
     except RefusalError as error:
-        return "refused" if error.tool == "vmcompile" else "differs", str(error)
+        return "refused" if error.tool == "vmcompile" else "failed", str(error)
     except WrongResultError as error:
-        return "differs", str(error)
+        return "failed", str(error)
     return "passed", ""
 
 
-def outcome(test: Path) -> str | None:
-    graph = onnx.load(test / "model.onnx").graph
-    if not is_counted(test, graph):
-        return None
+def outcome(test: TestCase) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        result, reason = run(test, graph, Path(folder))
-    expected = "passed"
-    for listed, patterns in ("refused", REFUSED), ("differs", AGAINST_THE_SPECIFICATION):
-        if any(fnmatch.fnmatch(test.name, pattern) for pattern in patterns):
-            expected = listed
+        result, reason = run(test, Path(folder))
+    expected = "refused" if matches(test, REFUSED) else "passed"
     if result == expected:
         return result
     print(f"{test.name}: {result}, but should be {expected}. {reason}", flush=True)
@@ -75,12 +92,15 @@ def outcome(test: Path) -> str | None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("pattern", nargs="?", default="*", help="test names, as in 'test_loop*'")
-    with ThreadPoolExecutor() as pool:
-        count = Counter(pool.map(outcome, sorted(TESTS.glob(parser.parse_args().pattern))))
+    parser.add_argument("patterns", nargs="*", default=["*"], help="test names, as in 'test_loop*'")
+    patterns = parser.parse_args().patterns
+    with warnings.catch_warnings(action="ignore"):  # The generators overflow on purpose.
+        tests = [test for test in collect_testcases() if matches(test, patterns)]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        count = Counter(pool.map(outcome, filter(is_counted, tests)))
     print(
-        f"{count['passed']} passed, {count['refused']} refused as listed, "
-        f"{count['differs']} contradict the specification, {count['wrong']} wrong"
+        f"onnx {onnx.__version__}: of {count.total()} tests, {count['passed']} passed, "
+        f"{count['refused']} were refused as listed and {count['wrong']} went wrong"
     )
     return 1 if count["wrong"] or not count["passed"] else 0
 

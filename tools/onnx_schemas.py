@@ -9,10 +9,14 @@ DOMAINS = {"": "", "ai.onnx.ml": "ai.onnx.ml::"}
 UNBOUNDED = 2**31 - 1
 
 
+def type_name(attribute: defs.OpSchema.Attribute) -> str:
+    return str(attribute.type).removeprefix("AttrType.").lower()
+
+
 def describe(schema: defs.OpSchema) -> str:
     counts = ("kAny" if n == UNBOUNDED else str(n) for n in (schema.max_input, schema.max_output))
     attributes = " ".join(
-        f"{name}{'!' if attribute.required else ':'}{attribute.type.name.lower()}"
+        f"{name}{'!' if attribute.required else ':'}{type_name(attribute)}"
         for name, attribute in sorted(schema.attributes.items())
     )
     return f'{", ".join(counts)}, "{attributes}"'
