@@ -71,7 +71,7 @@ class Boundary {
       : context_(context), adts_(context.c.module().signature.adts) {}
 
   ValueSpec SpecOf(const Type& type, const Location& location) {
-    if (type.kind <= Kind::kTensor) {
+    if (type.can_be_tensor()) {
       ValueSpec spec = {.dtype = type.dtype, .has_rank = !type.is_never()};
       for (const int64_t extent : type.shape) spec.axes.push_back({extent});
       return spec;

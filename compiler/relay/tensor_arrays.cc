@@ -174,7 +174,7 @@ Term Checked(Context& context, const Terms& given) {
     const char wanted = kWanted[args.size()];
     const Term& arg = args.emplace_back(wanted == 'a' ? AsArray(context, term) : term);
     const bool fits = wanted == 'a'
-                          ? arg.kind == Kind::kArray && ElementType(arg).kind <= Kind::kTensor
+                          ? arg.kind == Kind::kArray && ElementType(arg).can_be_tensor()
                           : arg.is_tensor() && (wanted == 't' || arg.tensor.rank() > 0);
     if (!fits)
       return context.FailHere(

@@ -27,7 +27,10 @@ struct Type {
   };
 
   bool is_never() const { return kind == Kind::kNever; }
-  bool is_record() const { return kind >= Kind::kAdt; }
+  bool can_be_tensor() const { return is_never() || kind == Kind::kTensor; }
+  bool is_record() const {
+    return kind == Kind::kAdt || kind == Kind::kArray || kind == Kind::kBoxed;
+  }
 
   Kind kind = Kind::kNever;
   std::vector<Type> parts = {};
