@@ -141,8 +141,8 @@ void Evaluator::BuildFunction(Instance& instance) {
     context_.Pass(*result, instance.result, body->yields);
   }
   ir::ForEachOp(*body, [&](const ir::Op& op) {
-    if (op.kind == ir::OpKind::kMatMul && !std::exchange(instance.multiplies, true))
-      context_.types.NoteChange();
+    const bool multiplies = op.kind == ir::OpKind::kMatMul || op.kind == ir::OpKind::kConvolution;
+    if (multiplies && !std::exchange(instance.multiplies, true)) context_.types.NoteChange();
   });
 }
 
