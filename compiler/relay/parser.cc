@@ -1,6 +1,7 @@
 // Recursive descent. Chains of bindings are read in a loop, so only real nesting uses the stack.
 
 #include <algorithm>
+#include <set>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_map.h"
@@ -189,7 +190,8 @@ class Parser {
   }
 
   Binder ParseBinder() {
-    Binder binder = {program_.num_variables++, std::string(in_.PeekLongName()), {}, in_.here()};
+    Binder binder = {program_.num_variables++, std::string(in_.PeekDeclaredName()), {}, in_.here()};
+    if (binder.name != in_.PeekLongName()) odd_lengths_.insert(binder.name.size());
     if (!in_.Peek("%") || binder.name.size() < 2) in_.Expected("a variable such as %x");
     in_.Advance(binder.name.size());
     if (in_.Accept("{")) ParseList("}", [&] { ParseAttribute(); });
@@ -212,16 +214,26 @@ class Parser {
     }
   }
 
+  // `name` is the text that comes next. Null if no such variable is in scope.
+  const Expr* AcceptVariable(absl::string_view name) {
+    const Location at = in_.here();
+    const auto found = names_.find(name);
+    if (found == names_.end() || found->second.empty()) return nullptr;
+    in_.Advance(name.size());
+    Capture(found->second.back());
+    return Add({.kind = Kind::kVariable, .location = at, .index = found->second.back()});
+  }
+
   // "%i.1" may be a name or a projection, so this takes the longest name in scope.
   const Expr* ParseVariable() {
     const Location at = in_.here();
+    for (const size_t length : odd_lengths_) {
+      if (length <= in_.PeekLongName().size()) break;
+      if (const Expr* variable = AcceptVariable(in_.rest().substr(0, length))) return variable;
+    }
     for (absl::string_view name = in_.PeekLongName();;
          name = name.substr(0, name.find_last_of(".:-"))) {
-      if (const auto found = names_.find(name); found != names_.end() && !found->second.empty()) {
-        in_.Advance(name.size());
-        Capture(found->second.back());
-        return Add({.kind = Kind::kVariable, .location = at, .index = found->second.back()});
-      }
+      if (const Expr* variable = AcceptVariable(name)) return variable;
       // A numbered node is no variable, and may be used outside the block that prints it.
       if (const auto node = nodes_.find(name); node != nodes_.end()) {
         in_.Advance(name.size());
@@ -286,9 +298,13 @@ class Parser {
   bool ParseAttributeValue(Attribute& attribute) {
     const auto nesting = Descend();
     if (in_.Accept("None") || in_.Accept("nullptr")) return false;
-    if (const std::optional<Scalar> number =
-            in_.Accept("?") ? Scalar::FromInt(DType::kI64, -1) : in_.Number()) {
-      attribute.numbers.push_back(*number);
+    if (in_.Accept("?")) {
+      attribute.numbers.push_back(Scalar::FromInt(DType::kI64, -1));
+    } else if (const std::optional<Scanner::Literal> number = in_.Number()) {
+      // Attributes are doubles, though they are printed with float32's suffix.
+      attribute.numbers.push_back(IsFloat(number->value.type())
+                                      ? Scalar::FromDouble(DType::kF64, number->written)
+                                      : number->value);
     } else if (const std::optional<std::string> text = in_.String()) {
       attribute.text = *text;
     } else if (const bool is_list = in_.Accept("["); is_list || in_.Accept("(")) {
@@ -467,10 +483,14 @@ class Parser {
 
   const Expr* ParsePrimary() {
     const Location at = in_.here();
-    bool has_suffix = false;
-    if (const std::optional<Scalar> number = in_.Number(&has_suffix)) {
-      return Add(
-          {.kind = Kind::kLiteral, .location = at, .literal = *number, .is_flexible = !has_suffix});
+    // A constructor may be called "inf".
+    const bool is_constructor = program_.constructors.contains(std::string(in_.PeekLongName()));
+    if (const std::optional<Scanner::Literal> number =
+            is_constructor && !in_.Peek("True") && !in_.Peek("False") ? std::nullopt : in_.Number()) {
+      return Add({.kind = Kind::kLiteral,
+                  .location = at,
+                  .literal = number->value,
+                  .is_flexible = !number->has_suffix});
     }
     if (in_.Peek("%")) return ParseVariable();
     if (in_.Peek("{")) return ParseBraces();
@@ -505,6 +525,7 @@ class Parser {
   int depth_ = 0;
   absl::flat_hash_map<std::string, std::vector<Variable>> names_;
   std::vector<std::string> bound_;
+  std::set<size_t, std::greater<>> odd_lengths_;  // Of names that only their declaration delimits.
   absl::flat_hash_map<std::string, const Expr*> nodes_;
   std::vector<OpenFunction> functions_;
   Function* bare_main_ = nullptr;

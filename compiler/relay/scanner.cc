@@ -25,6 +25,15 @@ size_t SkipWord(absl::string_view text, size_t from) {
   return from;
 }
 
+// Such as "f16" or "i64".
+std::optional<DType> TypeOfSuffix(absl::string_view suffix) {
+  return DTypeNamed(absl::StrCat(suffix[0] == 'f'   ? "float"
+                                 : suffix[0] == 'i' ? "int"
+                                 : suffix[0] == 'u' ? "uint"
+                                                    : "?",
+                                 suffix.substr(1)));
+}
+
 }  // namespace
 
 Scanner::Scanner(const Source& source) : source_(&source) { SkipSpace(); }
@@ -118,13 +127,41 @@ absl::string_view Scanner::PeekLongName() const {
   return text.substr(0, end);
 }
 
-std::optional<Scalar> Scanner::Number(bool* has_suffix) {
+absl::string_view Scanner::PeekDeclaredName() const {
+  constexpr size_t kMaxLength = 1024;
+  const absl::string_view plain = PeekLongName();
+  const absl::string_view text = rest().substr(0, kMaxLength);
+  const size_t end = text.find(": ");
+  if (end == absl::string_view::npos || end <= plain.size()) return plain;
+  const absl::string_view name = text.substr(0, end);
+  const bool is_one_name = name.find_first_of("%,=(){}*\t\r\n", 1) == absl::string_view::npos &&
+                           !absl::StrContains(name, "//") && name.back() != ' ';
+  return is_one_name ? name : plain;
+}
+
+// The printer writes C++'s "nan" or "inf", with any sign, and then the type's suffix.
+std::optional<Scanner::Literal> Scanner::NonFiniteNumber() {
+  const bool is_negative = At(rest(), 0) == '-';
+  const absl::string_view word =
+      rest().substr(is_negative, SkipWord(rest(), is_negative) - is_negative);
+  const bool is_nan = absl::StartsWith(word, "nan");
+  if (!is_nan && !absl::StartsWith(word, "inf")) return std::nullopt;
+  const absl::string_view suffix = word.substr(3);
+  const std::optional<DType> type = suffix.empty() || suffix == "f" ? DType::kF32
+                                    : suffix[0] == 'f'              ? TypeOfSuffix(suffix)
+                                                                    : std::nullopt;
+  if (!type) return std::nullopt;
+  Advance(is_negative + word.size());
+  const double value = std::copysign(is_nan ? std::nan("") : HUGE_VAL, is_negative ? -1 : 1);
+  return Literal{.value = Scalar::FromDouble(*type, value), .written = value};
+}
+
+std::optional<Scanner::Literal> Scanner::Number() {
   const absl::string_view text = rest();
   const Location start = here();
-  if (has_suffix != nullptr) *has_suffix = true;
-  if (Accept("True") || Accept("False")) return Scalar::FromInt(DType::kBool, text[0] == 'T');
-  if (Accept("inff") || Accept("-inff"))
-    return Scalar::FromDouble(DType::kF32, text[0] == '-' ? -HUGE_VAL : HUGE_VAL);
+  if (Accept("True") || Accept("False"))
+    return Literal{Scalar::FromInt(DType::kBool, text[0] == 'T')};
+  if (std::optional<Literal> literal = NonFiniteNumber()) return literal;
   const size_t first = At(text, 0) == '-';
   const size_t whole = SkipDigits(text, first);
   if (whole == first) return std::nullopt;
@@ -140,22 +177,17 @@ std::optional<Scalar> Scanner::Number(bool* has_suffix) {
   double real = 0;
   const bool is_integer = end == whole && !absl::StartsWith(suffix, "f");
   std::optional<DType> type = is_integer ? DType::kI32 : DType::kF32;
-  if (suffix.size() > (is_integer ? 0 : 1))
-    type = DTypeNamed(absl::StrCat(suffix[0] == 'f'   ? "float"
-                                   : suffix[0] == 'i' ? "int"
-                                   : suffix[0] == 'u' ? "uint"
-                                                      : "?",
-                                   suffix.substr(1)));
+  if (suffix.size() > (is_integer ? 0 : 1)) type = TypeOfSuffix(suffix);
   if (type && IsFloat(*type) != is_integer &&
       (is_integer ? absl::SimpleAtoi(text.substr(0, end), &integer)
                   : absl::SimpleAtod(text.substr(0, end), &real))) {
-    if (!is_integer) return Scalar::FromDouble(*type, real);
-    if (has_suffix != nullptr) *has_suffix = !suffix.empty();
-    if (Scalar::FromInt(*type, integer).ToInt() == integer) return Scalar::FromInt(*type, integer);
-    if (suffix.empty()) return Scalar::FromInt(DType::kI64, integer);
+    if (!is_integer) return Literal{.value = Scalar::FromDouble(*type, real), .written = real};
+    const bool fits = Scalar::FromInt(*type, integer).ToInt() == integer;
+    if (fits || suffix.empty())
+      return Literal{Scalar::FromInt(fits ? *type : DType::kI64, integer), !suffix.empty()};
   }
   Fail(start, "expected a number such as 7, 7i64 or 0.5f that fits its type");
-  return Scalar();
+  return Literal();
 }
 
 std::optional<int> Scanner::Index() {

@@ -34,9 +34,16 @@ class Scanner {
   std::string Word(bool dotted = false);
   // The longest text that could be the name after a '%' or an '@'.
   absl::string_view PeekLongName() const;
+  // The same where a variable is declared. The printer copies any characters from a framework's
+  // name, so this takes all up to the ": " of a type, if nothing else could be meant.
+  absl::string_view PeekDeclaredName() const;
 
-  // `has_suffix` says whether the number's type was written.
-  std::optional<Scalar> Number(bool* has_suffix = nullptr);
+  struct Literal {
+    Scalar value;
+    bool has_suffix = true;  // Whether its type was written.
+    double written = 0;      // A float before it was rounded to its type.
+  };
+  std::optional<Literal> Number();
   // Digits alone.
   std::optional<int> Index();
   std::optional<std::string> String();
@@ -45,6 +52,7 @@ class Scanner {
 
  private:
   void SkipSpace();
+  std::optional<Literal> NonFiniteNumber();
 
   const Source* source_;
   size_t position_ = 0;
