@@ -78,7 +78,8 @@ struct Pattern {
   std::vector<Pattern> parts = {};
 };
 
-// Lists are flattened, and None is an attribute that is absent.
+// Lists are flattened, and None is an attribute that is absent. What is neither a number nor a
+// string is described in `text`, so that reading it as a number fails.
 struct Attribute {
   std::vector<Scalar> numbers;
   std::string text;

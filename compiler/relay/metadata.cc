@@ -5,6 +5,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/strip.h"
 #include "ir/core/limits.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -15,25 +16,35 @@ namespace {
 
 using Json = nlohmann::json;
 
-// In an attrs node every value is a string, and only the field says if it is an index of a node.
-constexpr absl::string_view kFieldsThatAreNodes[] = {"axes",
-                                                     "begin",
-                                                     "end",
-                                                     "strides",
-                                                     "shape",
-                                                     "newshape",
-                                                     "reps",
-                                                     "padding",
-                                                     "dilation",
-                                                     "kernel_size",
-                                                     "pool_size",
-                                                     "pad_width",
-                                                     "indices_or_sections",
-                                                     "units",
-                                                     "channels",
-                                                     "output_padding",
-                                                     "output_size",
-                                                     "size"};
+// In an attrs node every value is a string. It is the index of another node if the field is an
+// object in TVM's C++ (an Array, Integer, Bool, String or Expr), which the file does not say.
+// These fields are lists or objects in every class that has them, or else text that is no number.
+constexpr absl::string_view kObjectFields =
+    " axes batch_axis batch_dims begin block_shape channels crop_size crops data_layout dilation "
+    "dilations end equation exclusive index_rank indices_or_sections inverse k kernel_layout "
+    "kernel_size layout lhs_end method mode newshape out_layout output_padding output_shape "
+    "output_size pad_mode pad_width padding padding_mode paddings pool_size pooled_size reduction "
+    "repeats reps rhs_end roi seq_axis shape slice_mode start step stop strides target_shape units "
+    "window_shape ";
+
+// These are objects in the classes listed, and plain numbers elsewhere.
+constexpr std::pair<absl::string_view, absl::string_view> kObjectFieldsOfClasses[] = {
+    {"axis",
+     " ArgReduce Cumsum Gather Hardmax L2Normalize Reduce Repeat Reverse Scanop Scatter ScatterAdd "
+     "ScatterElements Squeeze Stack Take Variance "},
+    {"score_threshold", " GetValidCounts "},
+    {"size", " Resize1D Resize2D Resize3D "},
+};
+
+bool IsObjectField(absl::string_view class_name, absl::string_view field) {
+  const auto lists = [](absl::string_view words, absl::string_view word) {
+    return absl::StrContains(words, absl::StrCat(" ", word, " "));
+  };
+  for (const auto& [name, classes] : kObjectFieldsOfClasses) {
+    if (name == field) return lists(classes, class_name);
+  }
+  return lists(kObjectFields, field);
+}
 
 const Json& Nothing() {
   static const Json* const nothing = new Json();
@@ -95,28 +106,45 @@ void AppendText(const std::string& text, Attribute& attribute) {
 }
 
 void AppendNode(const Json& nodes, const Json& node, int depth, Attribute& attribute) {
-  if (TextOf(Field(node, "type_key")) != "Array")
-    return AppendText(TextOf(Field(Field(node, "attrs"), "value")), attribute);
-  attribute.is_list = true;
-  for (const Json& index : Field(node, "data")) {
-    if (depth < 2 && attribute.numbers.size() < 1024)
-      AppendNode(nodes, Element(nodes, index), depth + 1, attribute);
+  constexpr int kMaxDepth = 2;
+  constexpr size_t kMaxNumbers = 8192;
+  const std::string type = TextOf(Field(node, "type_key"));
+  if (type == "IntImm" || type == "FloatImm") {
+    AppendText(TextOf(Field(Field(node, "attrs"), "value")), attribute);
+  } else if (type == "runtime.String" && !node.contains("repr_b64")) {
+    attribute.text += TextOf(Field(node, "repr_str"));
+  } else if (absl::StartsWith(type, "runtime.Box") && node.contains("repr_str")) {
+    const std::string text = TextOf(Field(node, "repr_str"));
+    AppendText(text == "true" ? "1" : text == "false" ? "0" : text, attribute);
+  } else if (type == "Array" && depth < kMaxDepth &&
+             attribute.numbers.size() + Field(node, "data").size() <= kMaxNumbers) {
+    attribute.is_list = true;
+    for (const Json& index : Field(node, "data")) {
+      if (attribute.text.empty()) AppendNode(nodes, Element(nodes, index), depth + 1, attribute);
+    }
+  } else {
+    attribute.text = absl::StrCat("a node of the type '", type, "'");
   }
 }
 
-Attributes DecodeAttributes(const Json& nodes, const std::string& key, const Json& node) {
-  const bool has_axis_list = absl::StrContains(key, "Reduce") ||
-                             absl::StrContains(key, "Squeeze") || absl::StrContains(key, "Take") ||
-                             absl::StrContains(key, "Variance");
+absl::StatusOr<Attributes> DecodeAttributes(const Json& nodes, absl::string_view key,
+                                            const Json& node) {
+  if (TextOf(Field(node, "type_key")) != key) return Invalid("is not a node of that type");
+  const absl::string_view class_name =
+      absl::StripSuffix(absl::StripPrefix(key, "relay.attrs."), "Attrs");
   Attributes attributes;
-  if (!Field(node, "attrs").is_object()) return attributes;
   for (const auto& [name, value] : Field(node, "attrs").items()) {
-    if (std::ranges::count(kFieldsThatAreNodes, name) == 0 && !(name == "axis" && has_axis_list)) {
+    if (!value.is_string()) return Invalid("has a value for ", Quoted(name), " that is no string");
+    size_t index = 0;
+    if (!IsObjectField(class_name, name) || !absl::SimpleAtoi(TextOf(value), &index)) {
       AppendText(TextOf(value), attributes[name]);
-    } else if (TextOf(value) != "0") {
+    } else if (index != 0) {  // Node 0 is None.
       AppendNode(nodes, Element(nodes, value), 0, attributes[name]);
     }
   }
+  // Defaults are listed too, so this is from before the flag, when the operand was always turned.
+  if (class_name == "BatchMatmul" && !attributes.contains("transpose_b"))
+    AppendText("1", attributes["transpose_b"]);
   return attributes;
 }
 
@@ -134,8 +162,13 @@ absl::StatusOr<Metadata> ReadMetadata(absl::string_view text) {
     const std::string key = TextOf(keys[k]);
     for (const Json& index : Field(Element(nodes, Element(Field(root, "data"), k)), "data")) {
       const Json& node = Element(nodes, index);
-      if (absl::StartsWith(key, "relay.attrs."))
-        metadata.attributes[key].push_back(DecodeAttributes(nodes, key, node));
+      if (absl::StartsWith(key, "relay.attrs.")) {
+        std::vector<Attributes>& sets = metadata.attributes[key];
+        absl::StatusOr<Attributes> attributes = DecodeAttributes(nodes, key, node);
+        RETURN_IF_ERROR(Prefixed(absl::StrCat("meta[", Printable(key), "][", sets.size(), "] "),
+                                 attributes.status()));
+        sets.push_back(*std::move(attributes));
+      }
       if (key != "relay.Constant") continue;
       absl::StatusOr<ops::TensorData> constant = DecodeArray(
           TextOf(Element(Field(json, "b64ndarrays"), Field(Field(node, "attrs"), "data"))));

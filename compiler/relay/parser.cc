@@ -309,11 +309,15 @@ class Parser {
       attribute.text = *text;
     } else if (const bool is_list = in_.Accept("["); is_list || in_.Accept("(")) {
       attribute.is_list |= is_list;
-      ParseList(is_list ? "]" : ")", [&] { ParseAttributeValue(attribute); });
+      ParseList(is_list ? "]" : ")", [&] {
+        if (!ParseAttributeValue(attribute)) attribute.text = "None";
+      });
     } else if (IsAtAttribute()) {
       ParseAttribute();
     } else {
-      attribute.text = ParseCalls()->name;  // Such as a device, or what duplicates an argument.
+      // Such as a device, or what duplicates an argument.
+      const Expr* expr = ParseCalls();
+      attribute.text = expr->name.empty() ? "an expression" : expr->name;
     }
     return true;
   }
@@ -416,8 +420,10 @@ class Parser {
 
   void ParseArgument(Expr& call) {
     if (IsAtAttribute()) {
+      const Location at = in_.here();
       auto [name, value] = ParseAttribute();
-      if (value) call.attributes[name] = *std::move(value);
+      if (value && !call.attributes.emplace(name, *std::move(value)).second)
+        in_.Fail(at, absl::StrCat("the attribute ", Quoted(name), " is given twice"));
       return;
     }
     call.children.push_back(ParseBody());
@@ -541,7 +547,11 @@ absl::Status ResolveAttributes(const Program& program, Expr& call) {
       last.index >= Count(program.metadata->attributes.at(last.name))) {
     return last.location.Error(MissingMetadata(program, last.name, last.index));
   }
-  call.attributes = program.metadata->attributes.at(last.name)[last.index];
+  for (const auto& attribute : program.metadata->attributes.at(last.name)[last.index]) {
+    if (!call.attributes.insert(attribute).second)
+      return last.location.Error(
+          absl::StrCat("the attribute ", Quoted(attribute.first), " is given twice"));
+  }
   call.children.pop_back();
   return absl::OkStatus();
 }
