@@ -25,6 +25,8 @@ namespace {
 using Kind = Expr::Kind;
 
 constexpr int kMaxSyntaxDepth = 400;
+// Beyond one for each byte of the text, for nodes that are read more than once.
+constexpr size_t kSpareExpressions = 100'000;
 
 struct Infix {
   const char* token;
@@ -69,6 +71,13 @@ class Parser {
   }
 
  private:
+  struct OpenBlock {
+    Expr block;
+    bool is_operand;  // Stray nodes then go to a block around it, unless it has bindings.
+    absl::flat_hash_map<std::string, Variable> repeated = {};  // The stray nodes that it holds.
+    std::vector<std::string> wanted = {};                      // Those that it is about to.
+  };
+
   // Counts nesting until the result is destroyed.
   [[nodiscard]] auto Descend() {
     const int outer = depth_;
@@ -234,15 +243,86 @@ class Parser {
     for (absl::string_view name = in_.PeekLongName();;
          name = name.substr(0, name.find_last_of(".:-"))) {
       if (const Expr* variable = AcceptVariable(name)) return variable;
-      // A numbered node is no variable, and may be used outside the block that prints it.
-      if (const auto node = nodes_.find(name); node != nodes_.end()) {
+      if (IsNodeName(name) && NodeDefinitions().contains(name)) {
         in_.Advance(name.size());
-        return node->second;
+        return UseStrayNode(std::string(name), at);
       }
       if (name.find_last_of(".:-") != absl::string_view::npos) continue;
       in_.Fail(at, absl::StrCat(Quoted(in_.PeekLongName()), " is not defined here"));
       return Add({Kind::kTuple, at});
     }
+  }
+
+  // Numbered nodes. One is no variable but part of a DAG, and the printer defines it in the block
+  // where it first meets it. It may be used outside that block, and earlier in the text. Such a
+  // stray use reads the definition again, as a binding of the block that is open.
+
+  static bool IsNodeName(absl::string_view name) {
+    return name.size() > 1 && std::ranges::all_of(name.substr(1), absl::ascii_isdigit);
+  }
+
+  // Where the value of each starts. As in TVM, the first definition wins.
+  const absl::flat_hash_map<std::string, Location>& NodeDefinitions() {
+    if (definitions_) return *definitions_;
+    definitions_.emplace();
+    for (Scanner text(*in_.here().source); !text.rest().empty() && !text.Peek("#[metadata]");) {
+      const std::string name(text.Peek("%") ? text.PeekLongName() : "");
+      text.Advance(std::max<size_t>(name.size(), 1));
+      if (IsNodeName(name) && !text.Peek("==") && !text.Peek("=>") && text.Accept("="))
+        definitions_->try_emplace(name, text.here());
+    }
+    return *definitions_;
+  }
+
+  std::optional<Variable> FindRepeatedNode(const std::string& name) const {
+    for (const OpenBlock* open : blocks_) {
+      if (const auto found = open->repeated.find(name); found != open->repeated.end())
+        return found->second;
+    }
+    return std::nullopt;
+  }
+
+  const Expr* UseStrayNode(const std::string& name, const Location& at) {
+    const auto holder = std::ranges::find_if(blocks_.rbegin(), blocks_.rend(), [](OpenBlock* open) {
+      return !open->is_operand || !open->block.binders.empty();
+    });
+    if (holder == blocks_.rend()) {
+      in_.Fail(at, absl::StrCat(Quoted(name), " is not defined here"));
+    } else if (!FindRepeatedNode(name)) {
+      OpenBlock& open = **holder;
+      open.wanted.push_back(name);
+      if (open.wanted.size() == 1) RepeatWantedNodes(open);
+    }
+    const std::optional<Variable> variable = FindRepeatedNode(name);
+    if (!variable) return Add({Kind::kTuple, at});  // It is wanted, and this reading is dropped.
+    Capture(*variable);
+    return Add({.kind = Kind::kVariable, .location = at, .index = *variable});
+  }
+
+  // A definition that turns out to want others is read again after them, so that a long chain
+  // needs no stack.
+  void RepeatWantedNodes(OpenBlock& open) {
+    const Location resume = in_.here();
+    absl::flat_hash_map<std::string, int> readings;
+    while (!open.wanted.empty() && in_.status().ok()) {
+      const std::string name = open.wanted.back();
+      const size_t count = open.wanted.size();
+      if (!open.repeated.contains(name)) {
+        const Location at = NodeDefinitions().at(name);
+        if (++readings[name] > 2)
+          in_.Fail(at, absl::StrCat(Quoted(name), " is defined in terms of itself"));
+        if (program_.expressions.size() > kSpareExpressions + at.source->text.size())
+          in_.Fail(at, "too many nodes are used outside the blocks that define them");
+        in_.Rewind(at);
+        const Expr* value = ParseExpression();
+        if (open.wanted.size() > count) continue;
+        open.repeated[name] = program_.num_variables;
+        open.block.binders.push_back({program_.num_variables++, name, {}, at});
+        open.block.children.push_back(value);
+      }
+      open.wanted.pop_back();
+    }
+    in_.Rewind(resume);
   }
 
   // Functions.
@@ -367,7 +447,7 @@ class Parser {
   }
 
   void ParseBinding(Expr& block, bool is_node) {
-    const Binder binder = block.binders.emplace_back(ParseBinder());
+    const Binder binder = ParseBinder();
     in_.Expect("=");
     const Location at = in_.here();
     if (!is_node && in_.Accept("fn")) {
@@ -379,13 +459,18 @@ class Parser {
       block.children.push_back(ParseExpression());
       Bind(binder);
     }
-    if (is_node) nodes_.try_emplace(binder.name, block.children.back());
+    block.binders.push_back(binder);
     in_.Expect(";");
   }
 
-  const Expr* ParseBody() {
+  const Expr* ParseOperand() { return ParseBody(/*is_operand=*/true); }
+
+  const Expr* ParseBody(bool is_operand = false) {
     const auto scope = OpenScope();
-    Expr block = {Kind::kBlock, in_.here()};
+    OpenBlock open = {{Kind::kBlock, in_.here()}, is_operand};
+    blocks_.push_back(&open);
+    const absl::Cleanup close = [this] { blocks_.pop_back(); };
+    Expr& block = open.block;
     while (true) {
       if (const bool is_node = IsAtNodeBinding(); is_node || in_.Accept("let")) {
         ParseBinding(block, is_node);
@@ -426,7 +511,7 @@ class Parser {
         in_.Fail(at, absl::StrCat("the attribute ", Quoted(name), " is given twice"));
       return;
     }
-    call.children.push_back(ParseBody());
+    call.children.push_back(ParseOperand());
   }
 
   const Expr* ParseCalls() {
@@ -479,7 +564,7 @@ class Parser {
 
   const Expr* ParseIf(const Location& at) {
     in_.Expect("(");
-    const Expr* condition = ParseBody();
+    const Expr* condition = ParseOperand();
     in_.Expect(")");
     const Expr* then_body = ParseBraces();
     in_.Expect("else");
@@ -492,7 +577,8 @@ class Parser {
     // A constructor may be called "inf".
     const bool is_constructor = program_.constructors.contains(std::string(in_.PeekLongName()));
     if (const std::optional<Scanner::Literal> number =
-            is_constructor && !in_.Peek("True") && !in_.Peek("False") ? std::nullopt : in_.Number()) {
+            is_constructor && !in_.Peek("True") && !in_.Peek("False") ? std::nullopt
+                                                                      : in_.Number()) {
       return Add({.kind = Kind::kLiteral,
                   .location = at,
                   .literal = number->value,
@@ -508,7 +594,7 @@ class Parser {
     if (in_.Peek("ref") || in_.Peek("ref_read") || in_.Peek("ref_write")) RefuseReferences();
     if (in_.Accept("(")) {
       Expr tuple = {Kind::kTuple, at};
-      const bool has_comma = ParseList(")", [&] { tuple.children.push_back(ParseBody()); });
+      const bool has_comma = ParseList(")", [&] { tuple.children.push_back(ParseOperand()); });
       return tuple.children.size() == 1 && !has_comma ? tuple.children[0] : Add(std::move(tuple));
     }
     if (in_.Peek("@")) {
@@ -532,7 +618,8 @@ class Parser {
   absl::flat_hash_map<std::string, std::vector<Variable>> names_;
   std::vector<std::string> bound_;
   std::set<size_t, std::greater<>> odd_lengths_;  // Of names that only their declaration delimits.
-  absl::flat_hash_map<std::string, const Expr*> nodes_;
+  std::optional<absl::flat_hash_map<std::string, Location>> definitions_;
+  std::vector<OpenBlock*> blocks_;
   std::vector<OpenFunction> functions_;
   Function* bare_main_ = nullptr;
 };
