@@ -8,6 +8,7 @@
 #include "compiler/relay/metadata.h"
 #include "compiler/relay/operators.h"
 #include "compiler/relay/patterns.h"
+#include "compiler/relay/survey.h"
 #include "compiler/relay/tensor_arrays.h"
 #include "support/text.h"
 
@@ -145,6 +146,11 @@ Term Evaluator::EvaluateCall(const Expr& call, Frame& frame) {
       function.is_never() ? std::nullopt
                           : EvaluateAll(absl::MakeConstSpan(call.children).subspan(1), frame);
   if (!arguments) return {};
+  if (!call.attributes.empty() && !NamesOperator(context_.program, callee)) {
+    return context_.Fail(call.location,
+                         absl::StrCat("only operators take attributes, but this call has ",
+                                      Quoted(call.attributes.begin()->first)));
+  }
   if (!is_builtin) return Call(function, *arguments, call.location);
   if (const std::optional<Wrapper> wrapper = WrapperConstructor(callee.name);
       wrapper && arguments->size() == 1)

@@ -6,6 +6,7 @@
 #include "compiler/ops/boundary.h"
 #include "compiler/relay/evaluator.h"
 #include "compiler/relay/patterns.h"
+#include "compiler/relay/survey.h"
 #include "compiler/relay/tensor_arrays.h"
 #include "support/status.h"
 #include "support/text.h"
@@ -190,7 +191,10 @@ absl::StatusOr<ir::Module> Import(const Program& program, const ops::Pins& pins,
     const std::optional<ops::Composer::Failure> failure = c.TakeFailure();
     const bool has_learnt = context.types.TakeChanged();
     // An attempt on types that were too narrow may fail for no fault of the program's.
-    if (failure && (!has_learnt || attempt >= 8)) return Invalid(failure->message.ToString());
+    if (failure && (!has_learnt || attempt >= 8)) {
+      RETURN_IF_ERROR(CheckOperatorsExist(program, *main));
+      return Invalid(failure->message.ToString());
+    }
     if (has_learnt) continue;
     warnings.insert(warnings.end(), c.warnings().begin(), c.warnings().end());
     return module;

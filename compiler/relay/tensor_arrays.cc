@@ -173,9 +173,8 @@ Term Checked(Context& context, const Terms& given) {
   for (const Term& term : given) {
     const char wanted = kWanted[args.size()];
     const Term& arg = args.emplace_back(wanted == 'a' ? AsArray(context, term) : term);
-    const bool fits = wanted == 'a'
-                          ? arg.kind == Kind::kArray && ElementType(arg).can_be_tensor()
-                          : arg.is_tensor() && (wanted == 't' || arg.tensor.rank() > 0);
+    const bool fits = wanted == 'a' ? arg.kind == Kind::kArray && ElementType(arg).can_be_tensor()
+                                    : arg.is_tensor() && (wanted == 't' || arg.tensor.rank() > 0);
     if (!fits)
       return context.FailHere(
           absl::StrCat("expected ", wanted == 'a' ? "a tensor array" : "a tensor", " as argument ",
