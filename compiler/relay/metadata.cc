@@ -22,10 +22,10 @@ using Json = nlohmann::json;
 constexpr absl::string_view kObjectFields =
     " axes batch_axis batch_dims begin block_shape channels crop_size crops data_layout dilation "
     "dilations end equation exclusive index_rank indices_or_sections inverse k kernel_layout "
-    "kernel_size layout lhs_end method mode newshape out_layout output_padding output_shape "
-    "output_size pad_mode pad_width padding padding_mode paddings pool_size pooled_size reduction "
-    "repeats reps rhs_end roi seq_axis shape slice_mode start step stop strides target_shape units "
-    "window_shape ";
+    "kernel_size layout lhs_end method mode newshape offsets out_layout output_padding "
+    "output_shape output_size pad_mode pad_width padding padding_mode paddings pool_size "
+    "pooled_size ratios reduction repeats reps rhs_end roi seq_axis shape sizes slice_mode start "
+    "step steps stop strides target_shape units variances window_shape ";
 
 // These are objects in the classes listed, and plain numbers elsewhere.
 constexpr std::pair<absl::string_view, absl::string_view> kObjectFieldsOfClasses[] = {

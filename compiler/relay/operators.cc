@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "compiler/ops/axes.h"
 #include "support/text.h"
 
 namespace limber::relay {
@@ -11,7 +10,10 @@ namespace {
 const std::map<std::string, const OperatorRow*>& Table() {
   static const auto* const table = [] {
     auto* rows = new std::map<std::string, const OperatorRow*>;
-    for (const auto family : {ArithmeticOperators(), ShapeOperators(), NetworkOperators()}) {
+    for (const auto family :
+         {ArithmeticOperators(), DetectionOperators(), ImageOperators(), IndexingOperators(),
+          NetworkOperators(), QuantizedOperators(), RearrangingOperators(), SequenceOperators(),
+          ShapeOperators(), WindowOperators()}) {
       for (const OperatorRow& row : family) LIMBER_CHECK(rows->emplace(row.name, &row).second);
     }
     return rows;
@@ -19,12 +21,15 @@ const std::map<std::string, const OperatorRow*>& Table() {
   return *table;
 }
 
-// Those that give the type that they are asked for, whatever their arguments are.
-bool ChoosesItsType(const std::string& name, const Attributes& attributes) {
-  const auto asks = [&](const char* key) {
-    return attributes.contains(key) && !attributes.at(key).text.empty();
-  };
-  return name == "cast_like" || asks("dtype") || asks("out_dtype");
+// Operators compute 16-bit floats as float32. This is the type that their float32 results then
+// stand for: that of the first float argument, unless another is asked for.
+DType TypeOfFloatResults(const std::string& name, Op o) {
+  for (const char* key : {"dtype", "out_dtype"}) {
+    if (o.String(key, "") == NameOf(DType::kF32)) return DType::kF32;
+  }
+  const auto first = std::ranges::find_if(o.given_types, IsFloat);
+  const bool is_half = name != "cast_like" && first != o.given_types.end() && IsHalf(*first);
+  return is_half ? *first : DType::kF32;
 }
 
 Term Narrowed(Term term, DType type) {
@@ -33,53 +38,6 @@ Term Narrowed(Term term, DType type) {
 }
 
 }  // namespace
-
-absl::StatusOr<Tensor> Operation::OfRank(int index, int least, int most) const {
-  const int rank = arguments[index].rank();
-  if (rank >= least && rank <= most) return arguments[index];
-  return Invalid("expects rank ", least, least == most ? "" : " or more", " for argument ", index,
-                 ", but it has rank ", rank);
-}
-
-const Attribute* Operation::Find(const std::string& name) const {
-  const auto found = attributes_.find(name);
-  return found == attributes_.end() ? nullptr : &found->second;
-}
-
-int64_t Operation::Int(const std::string& name, int64_t fallback) const {
-  return Find(name) && !Find(name)->numbers.empty() ? Find(name)->numbers[0].ToInt() : fallback;
-}
-
-double Operation::Float(const std::string& name, double fallback) const {
-  return Find(name) && !Find(name)->numbers.empty() ? Find(name)->numbers[0].ToDouble() : fallback;
-}
-
-std::string Operation::String(const std::string& name, const std::string& fallback) const {
-  return Find(name) && !Find(name)->text.empty() ? Find(name)->text : fallback;
-}
-
-std::vector<int64_t> Operation::Ints(const std::string& name, std::vector<int64_t> fallback) const {
-  if (!Find(name)) return fallback;
-  std::vector<int64_t> values;
-  for (const Scalar& number : Find(name)->numbers) values.push_back(number.ToInt());
-  return values;
-}
-
-absl::StatusOr<DType> Operation::ElementType(const std::string& name, DType fallback) const {
-  const std::string text = String(name, "void");
-  if (const std::optional<DType> type = text == "void" ? fallback : DTypeNamed(text)) return *type;
-  return Invalid("expects an element type as ", name, ", but has ", Quoted(text));
-}
-
-absl::StatusOr<int> Operation::Axis(int64_t fallback, int rank, const std::string& name) const {
-  return ops::NormalizeAxis(Int(name, fallback), rank);
-}
-
-Dims Operation::Integers(int argument, const std::string& name) const {
-  if (argument < Count(arguments)) return ReadDims(arguments[argument]);
-  const std::vector<int64_t> values = Ints(name);
-  return {values.begin(), values.end()};
-}
 
 Term ApplyOperator(Context& context, const std::string& name, const Terms& given,
                    const Attributes& attributes) {
@@ -99,7 +57,7 @@ Term ApplyOperator(Context& context, const std::string& name, const Terms& given
   }
   ops::Composer::Context where = context.c.context();
   Tensors arguments;
-  std::optional<DType> half;
+  std::vector<DType> given_types;
   for (const Term& term : terms) {
     if (!term.is_tensor())
       return context.FailHere(
@@ -111,21 +69,21 @@ Term ApplyOperator(Context& context, const std::string& name, const Terms& given
     arguments.push_back(term.is_flexible && std::ranges::any_of(terms, is_wider)
                             ? Cast(term.tensor, DType::kI64)
                             : Widen(term.tensor));
-    if (IsHalf(term.tensor.dtype())) half = term.tensor.dtype();
+    given_types.push_back(term.tensor.dtype());
     where.operands.push_back(
         {absl::StrCat("argument ", where.operands.size()), term.tensor.value()});
   }
   context.c.Enter(std::move(where));
-  const Result result = row.build({context.c, std::move(arguments), attributes});
-  context.c.Fail(result.status());
+  const Operation operation(context.c, std::move(arguments), std::move(given_types), attributes);
+  const Result result = row.build(operation);
+  context.c.Fail(result.ok() ? operation.CheckAllAttributesRead() : result.status());
   if (std::optional<ops::Composer::Failure> failure = context.c.TakeFailure()) {
     context.c.Resume({absl::StatusCode::kFailedPrecondition, failure->message});
     return {};
   }
   if (result->is_tensor() && result->tensor.rank() > kMaxRank)
     return context.FailHere(absl::StrCat("the rank is over the limit of ", kMaxRank));
-  if (name == "cast_like") return Cast(result->tensor, terms[1].tensor.dtype());
-  return half && !ChoosesItsType(name, attributes) ? Narrowed(*result, *half) : *result;
+  return Narrowed(*result, TypeOfFloatResults(name, operation));
 }
 
 std::vector<std::string> OperatorNames() {

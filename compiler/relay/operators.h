@@ -4,49 +4,18 @@
 #ifndef LIMBER_COMPILER_RELAY_OPERATORS_H_
 #define LIMBER_COMPILER_RELAY_OPERATORS_H_
 
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "compiler/ops/reduce.h"
 #include "compiler/relay/context.h"
-#include "support/status.h"
+#include "compiler/relay/operation.h"
 
 namespace limber::relay {
 
-using ops::Axes;
-using ops::Tensor;
-using ops::Tensors;
 using Result = absl::StatusOr<Term>;
 
-// What an operator sees of its call. An error's message continues a sentence that starts with it.
-class Operation {
- public:
-  Operation(ops::Composer& composer, Tensors arguments, const Attributes& attributes)
-      : c(composer), arguments(std::move(arguments)), attributes_(attributes) {}
-
-  // A null tensor beyond the last.
-  Tensor operator[](int index) const {
-    return index < Count(arguments) ? arguments[index] : Tensor();
-  }
-  absl::StatusOr<Tensor> OfRank(int index, int least, int most = kMaxRank) const;
-
-  const Attribute* Find(const std::string& name) const;
-  int64_t Int(const std::string& name, int64_t fallback) const;
-  double Float(const std::string& name, double fallback) const;
-  std::string String(const std::string& name, const std::string& fallback) const;
-  std::vector<int64_t> Ints(const std::string& name, std::vector<int64_t> fallback = {}) const;
-  absl::StatusOr<DType> ElementType(const std::string& name, DType fallback) const;
-  absl::StatusOr<int> Axis(int64_t fallback, int rank, const std::string& name = "axis") const;
-  // A dyn. operator has them as an argument, and its static twin as an attribute.
-  Dims Integers(int argument, const std::string& name) const;
-
-  ops::Composer& c;
-  const Tensors arguments;  // With a tuple's fields in its place.
-
- private:
-  const Attributes& attributes_;
-};
+// As many arguments as a tuple may have.
+inline constexpr int kManyArguments = 1 << 16;
 
 struct OperatorRow {
   const char* name;
@@ -55,8 +24,15 @@ struct OperatorRow {
   int most_arguments = least_arguments;
 };
 absl::Span<const OperatorRow> ArithmeticOperators();
-absl::Span<const OperatorRow> ShapeOperators();
+absl::Span<const OperatorRow> DetectionOperators();
+absl::Span<const OperatorRow> ImageOperators();
+absl::Span<const OperatorRow> IndexingOperators();
 absl::Span<const OperatorRow> NetworkOperators();
+absl::Span<const OperatorRow> QuantizedOperators();
+absl::Span<const OperatorRow> RearrangingOperators();
+absl::Span<const OperatorRow> SequenceOperators();
+absl::Span<const OperatorRow> ShapeOperators();
+absl::Span<const OperatorRow> WindowOperators();
 
 Term ApplyOperator(Context& context, const std::string& name, const Terms& given,
                    const Attributes& attributes);

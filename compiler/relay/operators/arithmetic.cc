@@ -8,12 +8,12 @@
 #include "compiler/ops/axes.h"
 #include "compiler/ops/shape.h"
 #include "compiler/relay/operators.h"
+#include "compiler/relay/operators/rounding.h"
 
 namespace limber::relay {
 namespace {
 
 using enum ScalarFn;
-using Op = const Operation&;
 using ops::Apply;
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
@@ -29,12 +29,16 @@ Result Binary(Op o) {
   return Apply(kFn, {o[0], o[1]});
 }
 
+// TVM computes with booleans as integers of one bit.
+template <ScalarFn kFn, ScalarFn kOnBooleans>
+Result Arithmetic(Op o) {
+  return Apply(o[0].dtype() == DType::kBool ? kOnBooleans : kFn, {o[0], o[1]});
+}
+
 template <ScalarFn kFn>
 Result Division(Op o) {
   return CheckedDivision(kFn, o[0], o[1]);
 }
-
-Tensor Truncate(Tensor x) { return IsFloat(x.dtype()) ? Where(x < 0, Ceil(x), Floor(x)) : x; }
 
 Result FloorDivide(Op o) {
   return IsFloat(o[0].dtype()) ? Floor(o[0] / o[1]) : CheckedDivision(kFloorDiv, o[0], o[1]);
@@ -44,24 +48,35 @@ Result FloorModulo(Op o) {
                                : CheckedDivision(kFloorMod, o[0], o[1]);
 }
 
-// Halves go away from zero.
-Result RoundAway(Op o) {
-  const Tensor whole = Truncate(o[0]);
-  return IsFloat(whole.dtype()) ? Where(Abs(o[0] - whole) >= 0.5, whole + Sign(o[0]), whole)
-                                : whole;
-}
-
 Result CastTo(Op o) {
   ASSIGN_OR_RETURN(const DType type, o.ElementType("dtype", o[0].dtype()));
   return Cast(o[0], type);
 }
 
+Result Reinterpret(Op o) {
+  const DType from = o.given_types[0];
+  ASSIGN_OR_RETURN(const DType type, o.ElementType("dtype", from));
+  if (type == from) return o[0];
+  if (!ResultType(kBitcast, {from}, type))
+    return Invalid("cannot read ", NameOf(from), " as ", NameOf(type));
+  return o[0].With(o.c.Map(kBitcast, {Cast(o[0], from).value()}, type));
+}
+
+// Annotations guide TVM's own compiler, and pass their argument on.
+Result Annotation(Op o) {
+  o.Ignore({"compiler", "constrain_body", "constrain_result", "device_type", "dst_dev_type",
+            "dst_virtual_device", "is_fixed", "src_dev_type", "src_virtual_device",
+            "virtual_device"});
+  return Count(o.arguments) == 1 ? o[0] : TupleOf(o.arguments);
+}
+
 absl::StatusOr<Axes> ReducedAxes(Op o) {
   Axes all = ops::AxisRange(0, o[0].rank());
-  if (!o.Find("axis")) return all;
+  const bool excludes = o.Flag("exclude");
   ASSIGN_OR_RETURN(Axes axes, ops::NormalizeAxes(o.Ints("axis"), o[0].rank()));
+  if (axes.empty()) return all;
   std::ranges::sort(axes);
-  if (!o.Int("exclude", 0)) return axes;
+  if (!excludes) return axes;
   Axes others;
   std::ranges::set_difference(all, axes, std::back_inserter(others));
   return others;
@@ -71,7 +86,7 @@ template <Tensor (*kReduce)(Op, const Axes&)>
 Result Reduction(Op o) {
   ASSIGN_OR_RETURN(const Axes axes, ReducedAxes(o));
   const Tensor result = kReduce(o, axes);
-  return o.Int("keepdims", 0) ? result : DropAxes(result, axes);
+  return o.Flag("keepdims") ? result : DropAxes(result, axes);
 }
 
 template <ScalarFn kFn>
@@ -85,7 +100,7 @@ Tensor Variance(Op o, const Axes& axes) {
   Dim count = 1;
   for (const int axis : axes) count = count * o[0].dim(axis);
   const Tensor centred = o[0] - BroadcastTo(o[1], o[0].dims());
-  return Sum(centred * centred, axes) / (count - (o.Int("unbiased", 0) != 0));
+  return Sum(centred * centred, axes) / (count - o.Flag("unbiased"));
 }
 
 // Over several axes, the index is into all of them together.
@@ -99,19 +114,30 @@ Tensor ArgExtreme(Op o, const Axes& axes) {
   }
   const int rows = x.rank() - Count(axes);
   x = Reshape(x, ops::Concatenated({x.dims(0, rows), {Product(x.dims(rows, x.rank()))}}));
-  return Reshape(
-      Cast(ops::ArgExtreme(kFn, x, rows, o.Int("select_last_index", 0) != 0), DType::kI32), kept);
+  return Reshape(Cast(ops::ArgExtreme(kFn, x, rows, o.Flag("select_last_index")), DType::kI32),
+                 kept);
+}
+
+// Sums over the axes that broadcasting from `dims` would have made or stretched.
+Result CollapseTo(Tensor x, const Dims& dims) {
+  const int extra = x.rank() - Count(dims);
+  if (extra < 0) return Invalid("cannot sum rank ", x.rank(), " to rank ", dims.size());
+  Axes axes = ops::AxisRange(0, extra);
+  for (int axis = extra; axis < x.rank(); ++axis) {
+    if (dims[axis - extra] == 1) axes.push_back(axis);
+  }
+  return Conform(DropAxes(Sum(x, axes), ops::AxisRange(0, extra)), dims, "its sums");
 }
 
 template <ScalarFn kFn>
 Result Cumulative(Op o) {
   ASSIGN_OR_RETURN(const DType type, o.ElementType("dtype", o[0].dtype()));
-  const Tensor input = Cast(o.Find("axis") ? o[0] : Reshape(o[0], {o[0].size()}), type);
+  const Tensor input = Cast(o.Has("axis") ? o[0] : Reshape(o[0], {o[0].size()}), type);
   ASSIGN_OR_RETURN(const int axis, o.Axis(0, input.rank()));
   const Tensor x = AroundAxis(input, axis);
   return Reshape(
-      ops::Cumulative(
-          kFn, o.Int("exclusive", 0) ? Pad(x, {0, 1, 0}, {0, -1, 0}, kFn == kMul ? 1 : 0) : x),
+      ops::Cumulative(kFn,
+                      o.Flag("exclusive") ? Pad(x, {0, 1, 0}, {0, -1, 0}, kFn == kMul ? 1 : 0) : x),
       input.dims());
 }
 
@@ -119,8 +145,12 @@ constexpr OperatorRow kRows[] = {
     {"abs", Unary<kAbs>, 1},
     {"acos", Unary<kAcos>, 1},
     {"acosh", Unary<kAcosh>, 1},
-    {"add", Binary<kAdd>, 2},
+    {"add", Arithmetic<kAdd, kXor>, 2},
     {"all", Reduction<Fold<kMin>>, 1},
+    {"annotation.checkpoint", Annotation, 1, kManyArguments},
+    {"annotation.compiler_begin", Annotation, 1, kManyArguments},
+    {"annotation.compiler_end", Annotation, 1, kManyArguments},
+    {"annotation.stop_fusion", Annotation, 1, kManyArguments},
     {"any", Reduction<Fold<kMax>>, 1},
     {"argmax", Reduction<ArgExtreme<kMax>>, 1},
     {"argmin", Reduction<ArgExtreme<kMin>>, 1},
@@ -133,18 +163,20 @@ constexpr OperatorRow kRows[] = {
     {"bitwise_or", Binary<kOr>, 2},
     {"bitwise_xor", Binary<kXor>, 2},
     {"cast", CastTo, 1},
-    {"cast_like", CastTo, 2},
+    {"cast_like", [](Op o) -> Result { return Cast(o[0], o.given_types[1]); }, 2},
     {"ceil", Unary<kCeil>, 1},
     {"clip",
      [](Op o) -> Result {
        return Clip(o[0], o.Float("a_min", -kInfinity), o.Float("a_max", kInfinity));
      },
      1},
+    {"collapse_sum_like", [](Op o) { return CollapseTo(o[0], o[1].dims()); }, 2},
     {"copy", [](Op o) -> Result { return o[0]; }, 1},
     {"cos", Unary<kCos>, 1},
     {"cosh", Unary<kCosh>, 1},
     {"cumprod", Cumulative<kMul>, 1},
     {"cumsum", Cumulative<kAdd>, 1},
+    {"device_copy", Annotation, 1, kManyArguments},
     {"divide", Division<kDiv>, 2},
     {"equal", Binary<kEqual>, 2},
     {"erf", Unary<kErf>, 1},
@@ -176,20 +208,22 @@ constexpr OperatorRow kRows[] = {
     {"min", Reduction<Fold<kMin>>, 1},
     {"minimum", Binary<kMin>, 2},
     {"mod", Division<kRem>, 2},
-    {"multiply", Binary<kMul>, 2},
+    {"multiply", Arithmetic<kMul, kAnd>, 2},
     {"negative", Unary<kNeg>, 1},
     {"not_equal", [](Op o) -> Result { return ~IsEqual(o[0], o[1]); }, 2},
+    {"on_device", Annotation, 1, kManyArguments},
     {"power", [](Op o) -> Result { return Power(o[0], o[1]); }, 2},
     {"prod", Reduction<Fold<kMul>>, 1},
+    {"reinterpret", Reinterpret, 1},
     {"right_shift", Binary<kShiftRight>, 2},
-    {"round", RoundAway, 1},
+    {"round", [](Op o) -> Result { return RoundAway(o[0]); }, 1},
     {"rsqrt", [](Op o) -> Result { return 1 / Sqrt(o[0]); }, 1},
     {"sigmoid", Unary<kSigmoid>, 1},
     {"sign", [](Op o) -> Result { return Sign(o[0]); }, 1},
     {"sin", Unary<kSin>, 1},
     {"sinh", Unary<kSinh>, 1},
     {"sqrt", Unary<kSqrt>, 1},
-    {"subtract", Binary<kSub>, 2},
+    {"subtract", Arithmetic<kSub, kXor>, 2},
     {"sum", Reduction<Fold<kAdd>>, 1},
     {"tan", Unary<kTan>, 1},
     {"tanh", Unary<kTanh>, 1},

@@ -1,4 +1,4 @@
-// Operators that make, rearrange and index tensors.
+// Operators that make, reshape, join and slice tensors.
 
 #include "compiler/ops/shape.h"
 
@@ -7,16 +7,12 @@
 #include "compiler/ops/axes.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/relay/operators.h"
-#include "support/text.h"
 
 namespace limber::relay {
 namespace {
 
-using Op = const Operation&;
 using ops::Concatenated;
 using ops::NormalizeAxes;
-
-constexpr int kMany = 1 << 16;
 
 Dims ShapeFrom(Op o, int argument) {
   Dims dims = o.Integers(argument, "shape");
@@ -31,8 +27,14 @@ Result Filled(Op o) {
 }
 
 Result FullOf(Op o) {
-  ASSIGN_OR_RETURN(const DType type, o.ElementType("dtype", o[0].dtype()));
+  ASSIGN_OR_RETURN(const DType type, o.ElementType("dtype", o.given_types[0]));
   return BroadcastTo(Cast(o[0], type), ShapeFrom(o, 1));
+}
+
+Result Broadcast(Op o) {
+  ASSIGN_OR_RETURN(const DType type, o.ElementType("dtype", o.given_types[0]));
+  if (type != o.given_types[0]) return Invalid("cannot change its argument's dtype");
+  return BroadcastTo(o[0], ShapeFrom(o, 1));
 }
 
 Result InType(Op o, Tensor x) {
@@ -41,21 +43,29 @@ Result InType(Op o, Tensor x) {
 }
 
 Result Range(Op o) {
+  o.Ignore({"start", "stop", "step"});  // They repeat the arguments.
   ASSIGN_OR_RETURN(const DType type, o.ElementType("dtype", o[0].dtype()));
   const DType wide = IsHalf(type) ? DType::kF32 : type;
   return Cast(Arange(Cast(o[0], wide), Cast(o[1], wide), Cast(o[2], wide)), type);
 }
 
 // Beside 0 and -1, -2 copies the remaining axes, -3 merges two, and -4 splits one into the next
-// two.
+// two. MXNet's variant reads them from the last axis to the first.
+template <bool kBackwards>
 Result ReshapeByCodes(Op o) {
-  const Tensor x = o[0];
-  const std::vector<int64_t> codes = o.Ints("newshape");
+  Dims given = o[0].dims();
+  std::vector<int64_t> codes = o.Ints("newshape");
+  if (kBackwards) {
+    std::ranges::reverse(given);
+    std::ranges::reverse(codes);
+  }
+  const Tensor x = Reshape(o[0], given);
+  const bool zero_copies = !o.Flag("allowzero");
   Dims shape;
   int axis = 0;
   for (int i = 0; i < Count(codes); ++i, ++axis) {
     const int64_t code = codes[i];
-    const bool copies = code == 0 && !o.Int("allowzero", 0);
+    const bool copies = code == 0 && zero_copies;
     const int needs = code == -3 ? 2 : copies || code == -4 ? 1 : 0;
     if (code < -4 || (needs > 0 && axis + needs > x.rank()) ||
         (code == -4 && i + 2 >= Count(codes)))
@@ -75,27 +85,63 @@ Result ReshapeByCodes(Op o) {
     }
   }
   if (Count(shape) > kMaxRank) return Invalid("makes a rank over the limit of ", kMaxRank);
-  return ReshapeInferring(x, shape, false);
+  if (kBackwards) std::ranges::reverse(shape);
+  return ReshapeInferring(o[0], shape, false);
+}
+
+Result ReshapeToSizes(Op o) {
+  return ReshapeInferring(o[0], o.Integers(1, "newshape"), !o.Flag("allowzero"));
+}
+
+// The axes from `side`_begin up to `side`_end, which count from the end if they are negative.
+absl::StatusOr<std::pair<int, int>> ReadAxisRange(Op o, const std::string& side, int rank) {
+  int64_t begin = o.Int(side + "_begin", 0);
+  int64_t end = o.Int(side + "_end", rank);
+  if (begin < 0) begin += rank;
+  if (end < 0) end += rank;
+  if (begin < 0 || begin > end || end > rank)
+    return Invalid("has a ", side, "_begin and a ", side, "_end that do not fit rank ", rank);
+  return std::pair<int, int>(begin, end);
+}
+
+Result ReshapeLike(Op o) {
+  ASSIGN_OR_RETURN(const auto replaced, ReadAxisRange(o, "lhs", o[0].rank()));
+  ASSIGN_OR_RETURN(const auto copied, ReadAxisRange(o, "rhs", o[1].rank()));
+  return ReshapeInferring(
+      o[0],
+      Concatenated({o[0].dims(0, replaced.first), o[1].dims(copied.first, copied.second),
+                    o[0].dims(replaced.second, o[0].rank())}),
+      false);
 }
 
 Result ExpandDims(Op o) {
+  const Tensor x = o[0];
   const int64_t count = o.Int("num_newaxis", 1);
   if (count < 0 || count > kMaxRank) return Invalid("cannot add ", count, " axes");
-  ASSIGN_OR_RETURN(const int axis,
-                   o[1] && ReadDim(o[1]).is_constant()
-                       ? ops::NormalizeAxis(ReadDim(o[1]).constant(), o[0].rank() + 1)
-                       : o.Axis(o[1] ? kMany : 0, o[0].rank() + 1));
-  return Reshape(o[0],
-                 Concatenated({o[0].dims(0, axis), Dims(count, 1), o[0].dims(axis, o[0].rank())}));
+  const Dims is_place = AxisFlags(o.c, {o[1] ? ReadDim(o[1]) : o.Int("axis", 0)}, x.rank() + 1);
+  Dims dims(x.rank() + count, 1);
+  for (int place = 0; place <= x.rank(); ++place) {
+    for (int axis = 0; axis < x.rank(); ++axis) {
+      Dim& dim = dims[axis < place ? axis : axis + count];
+      dim = o.c.Abbreviate(Select(is_place[place], x.dim(axis), dim));
+    }
+  }
+  return Reshape(x, dims);
 }
 
 Result SqueezeAxes(Op o) {
   Tensor x = o[0];
-  const std::optional<std::vector<int64_t>> given = AsConstants(o.Integers(1, "axis"));
-  if (!given) return Invalid("expects axes that are known at compile time");
+  const Dims listed = o.Integers(1, "axis");
+  const std::optional<std::vector<int64_t>> given = AsConstants(listed);
+  if (!given) {
+    if (Count(listed) > x.rank()) return Invalid("has more axes to remove than rank ", x.rank());
+    const Dims flags = AxisFlags(o.c, listed, x.rank());
+    return ReshapeInferring(x, ops::WithoutFlagged(x.dims(), flags, x.rank() - Count(listed)),
+                            false);
+  }
   ASSIGN_OR_RETURN(const Axes axes, NormalizeAxes(*given, x.rank()));
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
-    if (o[1] || o.Find("axis") ? std::ranges::count(axes, axis) != 0 : x.dim(axis) == 1)
+    if (o[1] || o.Has("axis") ? std::ranges::count(axes, axis) != 0 : x.dim(axis) == 1)
       x = Squeeze(x, axis);
   }
   return x;
@@ -117,8 +163,7 @@ Result Join(Op o) {
 Result SplitAxis(Op o) {
   ASSIGN_OR_RETURN(const int axis, o.Axis(0, o[0].rank()));
   const Dim& extent = o[0].dim(axis);
-  const Attribute* cuts = o.Find("indices_or_sections");
-  if (cuts == nullptr || !cuts->is_list) {
+  if (!o.HasList("indices_or_sections")) {
     const int64_t count = o.Int("indices_or_sections", 0);
     if (count < 1 || count > 4096)
       return Invalid("expects indices_or_sections as a list, or as a count up to 4096");
@@ -140,10 +185,10 @@ Result StridedSlice(Op o) {
   ASSIGN_OR_RETURN(Axes axes, NormalizeAxes(o.Ints("axes"), x.rank()));
   if (axes.empty()) axes = ops::AxisRange(0, x.rank());
   if (std::max(begin.size(), end.size()) > axes.size()) return Invalid("has more bounds than axes");
+  const bool gives_sizes = o.Choice<bool>("slice_mode", {{"end", false}, {"size", true}});
   std::vector<ops::SliceRange> ranges(x.rank());
   for (size_t i = 0; i < axes.size(); ++i) {
     ops::SliceRange& range = ranges[axes[i]];
-    const bool gives_sizes = o.String("slice_mode", "end") == "size";
     if (i < strides.size() && !gives_sizes) range.step = strides[i];
     range.start = i < begin.size() ? begin[i] : Select(Less(range.step, 0), -1, 0);
     range.end = i < end.size() ? end[i] : Select(Less(range.step, 0), INT64_MIN, INT64_MAX);
@@ -156,65 +201,17 @@ Result StridedSlice(Op o) {
 }
 
 Result SliceLike(Op o) {
-  const int rank = std::min(o[0].rank(), o[1].rank());
-  ASSIGN_OR_RETURN(const Axes axes,
-                   o.Find("axes") ? NormalizeAxes(o.Ints("axes"), rank) : ops::AxisRange(0, rank));
-  std::vector<ops::SliceRange> ranges(o[0].rank());
-  for (const int axis : axes) ranges[axis].end = o[1].dim(axis);
-  return Slice(o[0], ranges);
-}
-
-Result TakeAlong(Op o) {
-  const Tensor x = o.Find("axis") ? o[0] : Reshape(o[0], {o[0].size()});
-  ASSIGN_OR_RETURN(const int axis, o.Axis(0, x.rank()));
-  if (o.Int("batch_dims", 0) != 0) return Unsupported("has batch_dims, which is not supported");
-  const std::string mode = o.String("mode", "clip");
-  Tensor indices = Cast(o[1], DType::kI64);
-  if (mode == "clip") indices = Clip(indices, 0, x.dim(axis) - 1);
-  if (mode == "wrap") indices = ops::Apply(ScalarFn::kFloorMod, {indices, x.dim(axis)});
-  return Take(x, indices, axis);
-}
-
-template <bool kScatters>
-Result AlongAxis(Op o) {
-  ASSIGN_OR_RETURN(const int axis, o.Axis(0, o[0].rank()));
-  ASSIGN_OR_RETURN(const Tensor indices, o.OfRank(1, o[0].rank(), o[0].rank()));
-  if (!kScatters) return TakeAlongAxis(o[0], indices, axis);
-  const std::map<std::string, std::optional<ScalarFn>> reductions = {{"update", std::nullopt},
-                                                                     {"add", ScalarFn::kAdd},
-                                                                     {"mul", ScalarFn::kMul},
-                                                                     {"min", ScalarFn::kMin},
-                                                                     {"max", ScalarFn::kMax}};
-  const auto reduction = reductions.find(o.String("reduction", "update"));
-  if (reduction == reductions.end())
-    return Unsupported("has the reduction ", Quoted(o.String("reduction", "")),
-                       ", which is not supported");
-  return PutAlongAxis(o[0], indices, o[2], axis, reduction->second);
-}
-
-// Here the coordinates lie along the first axis of the indices.
-template <bool kScatters>
-Result ByCoordinates(Op o) {
-  ASSIGN_OR_RETURN(const Tensor given, o.OfRank(1, 1));
-  const Tensor indices = MoveAxis(given, 0, given.rank() - 1);
-  const int64_t batch_rank = o.Int("batch_dims", 0);
-  if (batch_rank < 0 || batch_rank >= given.rank() || !given.dim(0).is_constant() ||
-      InRange(given.dim(0), 1, o[0].rank() - batch_rank + 1) != 1) {
-    return Invalid("expects a fixed number of coordinates that fits rank ", o[0].rank());
+  const int shared = std::min(o[0].rank(), o[1].rank());
+  ASSIGN_OR_RETURN(const Axes axes, NormalizeAxes(o.Ints("axes"), o[0].rank()));
+  Tensor x = o[0];
+  for (const int axis : axes.empty() ? ops::AxisRange(0, shared) : axes) {
+    if (axis >= shared) return Invalid("has the axis ", axis, ", which its second argument lacks");
+    o.c.Require(LessEqual(o[1].dim(axis), x.dim(axis)),
+                Message::Of("cannot take ", o[1].dim(axis), " elements from an axis of size ",
+                            x.dim(axis)));
+    x = Narrow(x, axis, 0, o[1].dim(axis));
   }
-  if (!kScatters) return GatherNd(o[0], indices, static_cast<int>(batch_rank));
-  return ScatterNd(
-      o[0], indices, o[2],
-      o.String("mode", "update") == "add" ? std::optional(ScalarFn::kAdd) : std::nullopt);
-}
-
-Result AdvancedIndex(Op o) {
-  ASSIGN_OR_RETURN(const Tensor x, o.OfRank(0, Count(o.arguments) - 1));
-  Dims dims;
-  for (int i = 1; o[i]; ++i) dims = BroadcastDims(o.c, dims, o[i].dims());
-  Tensors coordinates;
-  for (int i = 1; o[i]; ++i) coordinates.push_back(Cast(BroadcastTo(o[i], dims), DType::kI64));
-  return GatherNd(x, Stack(coordinates, Count(dims)), 0);
+  return x;
 }
 
 Result TileBy(Op o) {
@@ -236,94 +233,57 @@ Result Reverse(Op o) {
   return Flip(o[0], axis);
 }
 
-Result OneHot(Op o) {
-  ASSIGN_OR_RETURN(const int axis, o.Axis(-1, o[0].rank() + 1));
-  ASSIGN_OR_RETURN(const DType type, o.ElementType("dtype", o[1].dtype()));
-  const Tensor classes = Iota(o.c, AsExtent(o.c, o[3] ? ReadDim(o[3]) : o.Int("depth", -1)));
-  return Cast(Where(IsEqual(Unsqueeze(Cast(o[0], DType::kI64), axis),
-                            ops::AlongAxis(classes, axis, o[0].rank() + 1)),
-                    o[1], o[2]),
-              type);
-}
-
-Result Best(Op o) {
-  ASSIGN_OR_RETURN(const int axis, o.Axis(-1, o[0].rank()));
-  const Dim k = o[1] ? ReadDim(o[1]) : o.Int("k", 1);
-  const auto [values, positions] =
-      TopK(o[0], Select(Less(k, 1), o[0].dim(axis), k), axis, o.Int("is_ascend", 0) == 0);
-  ASSIGN_OR_RETURN(const Term indices, InType(o, positions));
-  const std::string wanted = o.String("ret_type", "both");
-  return wanted == "values"    ? values
-         : wanted == "indices" ? indices
-                               : Term::Tuple({values, indices});
-}
-
-template <bool kGivesIndices>
-Result Sort(Op o) {
-  ASSIGN_OR_RETURN(const int axis, o.Axis(-1, o[0].rank()));
-  const auto [values, indices] = TopK(o[0], o[0].dim(axis), axis, o.Int("is_ascend", 1) == 0);
-  return kGivesIndices ? InType(o, indices) : values;
-}
-
-Result Trilu(Op o) {
-  ASSIGN_OR_RETURN(const Tensor x, o.OfRank(0, 2));
-  const Dims matrix = x.dims(x.rank() - 2, x.rank());
-  const Tensor above = IotaAlong(o.c, matrix, 1) - IotaAlong(o.c, matrix, 0) - ReadDim(o[1]);
-  return Where(o.Int("upper", 1) ? above >= 0 : above <= 0, x, 0);
+Result Meshgrid(Op o) {
+  const bool swaps = o.Choice<bool>("indexing", {{"ij", false}, {"xy", true}}) && o[1];
+  const auto axis_of = [&](int argument) {
+    return swaps && argument < 2 ? 1 - argument : argument;
+  };
+  Dims dims(o.arguments.size());
+  for (int i = 0; o[i]; ++i) {
+    ASSIGN_OR_RETURN(const Tensor line, o.OfRank(i, 0, 1));
+    dims[axis_of(i)] = line.size();
+  }
+  Tensors grids;
+  for (int i = 0; o[i]; ++i)
+    grids.push_back(BroadcastTo(AlongAxis(o[i], axis_of(i), Count(dims)), dims));
+  return TupleOf(grids);
 }
 
 constexpr OperatorRow kRows[] = {
-    {"adv_index", AdvancedIndex, 2, kMaxRank},
     {"arange", Range, 3},
-    {"argsort", Sort<true>, 1},
-    {"argwhere", [](Op o) -> Result { return Cast(Transposed(NonZero(o[0])), DType::kI32); }, 1},
-    {"broadcast_to", [](Op o) -> Result { return BroadcastTo(o[0], ShapeFrom(o, 1)); }, 1},
+    {"broadcast_to", Broadcast, 1},
     {"broadcast_to_like", [](Op o) -> Result { return BroadcastTo(o[0], o[1].dims()); }, 2},
-    {"concatenate", Join<false>, 1, kMany},
-    {"dyn.broadcast_to", [](Op o) -> Result { return BroadcastTo(o[0], ShapeFrom(o, 1)); }, 2},
+    {"concatenate", Join<false>, 1, kManyArguments},
+    {"contrib_reverse_reshape", ReshapeByCodes<true>, 1},
+    {"dyn.broadcast_to", Broadcast, 2},
     {"dyn.expand_dims", ExpandDims, 2},
     {"dyn.full", FullOf, 2},
-    {"dyn.one_hot", OneHot, 4},
     {"dyn.ones", Filled<1>, 1},
-    {"dyn.reshape",
-     [](Op o) -> Result {
-       return ReshapeInferring(o[0], ReadDims(o[1]), o.Int("allowzero", 0) == 0);
-     },
-     2},
+    {"dyn.reshape", ReshapeToSizes, 2},
     {"dyn.squeeze", SqueezeAxes, 2},
     {"dyn.strided_slice", StridedSlice, 4},
     {"dyn.tile", TileBy, 2},
-    {"dyn.topk", Best, 2},
     {"dyn.zeros", Filled<0>, 1},
     {"expand_dims", ExpandDims, 1},
     {"full", FullOf, 1},
     {"full_like", [](Op o) -> Result { return BroadcastTo(Cast(o[1], o[0].dtype()), o[0].dims()); },
      2},
-    {"gather", AlongAxis<false>, 2},
-    {"gather_nd", ByCoordinates<false>, 2},
+    {"meshgrid", Meshgrid, 1, kMaxRank},
     {"ndarray_size", [](Op o) { return InType(o, FromDim(o.c, o[0].size())); }, 1},
-    {"one_hot", OneHot, 3},
     {"ones", Filled<1>, 0},
     {"ones_like", [](Op o) -> Result { return Full(o.c, o[0].dtype(), o[0].dims(), 1); }, 1},
     {"repeat", Repeat, 1},
-    {"reshape", ReshapeByCodes, 1},
-    {"reshape_like", [](Op o) -> Result { return ReshapeInferring(o[0], o[1].dims(), false); }, 2},
+    {"reshape", ReshapeByCodes<false>, 1},
+    {"reshape_like", ReshapeLike, 2},
     {"reverse", Reverse, 1},
-    {"scatter", AlongAxis<true>, 3},
-    {"scatter_elements", AlongAxis<true>, 3},
-    {"scatter_nd", ByCoordinates<true>, 3},
     {"shape_of", [](Op o) { return InType(o, FromDims(o.c, o[0].dims())); }, 1},
     {"slice_like", SliceLike, 2},
-    {"sort", Sort<false>, 1},
     {"split", SplitAxis, 1},
     {"squeeze", SqueezeAxes, 1},
-    {"stack", Join<true>, 1, kMany},
+    {"stack", Join<true>, 1, kManyArguments},
     {"strided_slice", StridedSlice, 1},
-    {"take", TakeAlong, 2},
     {"tile", TileBy, 1},
-    {"topk", Best, 1},
     {"transpose", TransposeAxes, 1},
-    {"trilu", Trilu, 2},
     {"zeros", Filled<0>, 0},
     {"zeros_like", [](Op o) -> Result { return Full(o.c, o[0].dtype(), o[0].dims(), 0); }, 1},
 };
