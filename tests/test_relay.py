@@ -105,6 +105,8 @@ def test_child_sum_tree_lstm(relay, rng):
     for depth in (0, 1, 5):
         tree, h, _ = grow(depth)
         assert_close(run_json(model, tree=tree)[0], h)
+    products = re.findall(r"matmul<k=\d+>\S*", model.inspect("--bytecode"))
+    assert products and all("[?x" in product for product in products), "all are batched"
 
 
 def test_lstm_as_a_fold(relay, rng):

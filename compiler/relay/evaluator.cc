@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "compiler/ops/record.h"
+#include "compiler/relay/level.h"
 #include "compiler/relay/metadata.h"
 #include "compiler/relay/operators.h"
 #include "compiler/relay/patterns.h"
@@ -160,8 +161,9 @@ Term Evaluator::EvaluateCall(const Expr& call, Frame& frame) {
     return Limited(context_.Construct(*found->second, *arguments, call.location), call.location);
   }
   context_.At(call.location, Printable(callee.name));
-  return array_function ? array_function(context_, *arguments)
-                        : ApplyOperator(context_, callee.name, *arguments, call.attributes);
+  if (array_function) return array_function(context_, *arguments);
+  const Term result = ApplyOperator(context_, callee.name, *arguments, call.attributes);
+  return level_ ? level_->Intercept(callee.name, result) : result;
 }
 
 Term Evaluator::EvaluateIf(const Expr& expr, Frame& frame, const Tail* tail) {

@@ -51,6 +51,17 @@ class Evaluator {
     int number = -1;  // In this attempt's module.
   };
 
+  // A call whose result is at hand.
+  struct KnownCall {
+    Term callee;
+    Terms arguments;
+    Term result;
+    const ir::Builder::Scope* scope;
+    bool is_always_made =
+        false;  // It has been met in that scope, and not under a branch or a loop.
+  };
+  class Level;
+
   // evaluator.cc
   // `tail` is set only in the tail positions of a loop's body.
   Term Evaluate(const Expr& expr, Frame& frame, const Tail* tail = nullptr);
@@ -91,9 +102,10 @@ class Evaluator {
   int64_t steps_ = 0;
   std::vector<const Function*> inlining_;
   std::vector<Instance*> unbuilt_;
-  // While batching: what stands in for a record's fields, and for the recursive call on a record.
+  // While batching: what stands in for a record's fields, and for recursive calls.
   std::map<std::pair<const ir::Value*, int>, Term> known_fields_;
-  std::map<std::pair<const Function*, const ir::Value*>, Term> known_calls_;
+  std::vector<KnownCall> known_calls_;
+  Level* level_ = nullptr;  // While it evaluates a body that it cuts into stages.
 
   // Kept between attempts.
   std::map<const Function*, Recursion> recursions_;

@@ -4,6 +4,7 @@
 
 #include "compiler/ops/record.h"
 #include "compiler/relay/evaluator.h"
+#include "compiler/relay/level.h"
 #include "ir/analysis.h"
 #include "support/text.h"
 
@@ -19,6 +20,12 @@ Type BoxDeepClosures(TypeTable& table, Type type, int depth = 0) {
   if (depth > kMaxKnownClosureDepth) return table.Boxed(type);
   for (Type& part : type.parts) part = BoxDeepClosures(table, part, depth);
   return type;
+}
+
+bool IsSame(const Term& a, const Term& b) {
+  return a.kind == b.kind && a.function == b.function && a.record == b.record &&
+         (!a.is_tensor() || a.tensor.value() == b.tensor.value()) &&
+         std::ranges::equal(a.parts, b.parts, IsSame);
 }
 
 Term Truth(ops::Composer& c, bool value) {
@@ -60,10 +67,16 @@ Term Evaluator::Call(const Term& callee, const Terms& given, const Location& loc
   }
   const Terms arguments = AnnotatedArguments(function, given, location);
   if (c_.failed()) return {};
-  for (const Term& argument : arguments) {
-    if (const auto known = known_calls_.find({&function, argument.record});
-        known != known_calls_.end())
-      return known->second;
+  for (KnownCall& known : known_calls_) {
+    if (!IsSame(known.callee, callee) || !std::ranges::equal(known.arguments, arguments, IsSame))
+      continue;
+    known.is_always_made |= c_.scope() == known.scope;
+    return known.result;
+  }
+  if (level_ != nullptr) {
+    if (std::optional<Term> staged = level_->Intercept(callee, arguments))
+      return *std::move(staged);
+    if (RecursionOf(function).loops || recursive_.contains(&function)) level_->NoteCostlyWork();
   }
   // A loop may lie inside another of the same function, as in a fold of folds, without recursing.
   const int allowed_reentries = RecursionOf(function).loops ? 2 : 0;
@@ -71,8 +84,16 @@ Term Evaluator::Call(const Term& callee, const Terms& given, const Location& loc
       recursive_.insert(&function).second) {
     context_.types.NoteChange();
   }
-  return recursive_.contains(&function) ? CallInstance(callee, arguments, location)
-                                        : Inline(callee, arguments);
+  if (!recursive_.contains(&function)) return Inline(callee, arguments);
+  // Where a walk over a list of children and a function of one node call each other, the latter
+  // must be a real function too, since it is the one that can be computed by level.
+  const auto entered = std::ranges::find(inlining_, &function);
+  for (const Function* between : std::vector(entered, inlining_.end())) {
+    if (RecursionOf(function).WalksFieldOf(RecursionOf(*between)) &&
+        recursive_.insert(between).second)
+      context_.types.NoteChange();
+  }
+  return CallInstance(callee, arguments, location);
 }
 
 Term Evaluator::CallBoxed(const Term& callee, std::set<int> choices, const Terms& arguments,

@@ -63,7 +63,6 @@ Ending Classify(Recursion& recursion, const Expr& expr, int depth) {
   return recursion.endings[&expr] = ending;
 }
 
-// The parameter that the whole body is a match of, by constructors with plain fields.
 std::optional<int> MatchedParameter(const Program& program, const Function& function) {
   const Expr& body = *function.body;
   if (body.kind != Kind::kMatch) return std::nullopt;
@@ -107,7 +106,6 @@ bool IsFold(const Program& program, const Recursion& recursion, int parameter) {
 bool IsStructural(const Program& program, const Recursion& recursion, int parameter) {
   const Function& function = recursion.function;
   bool holds = true;
-  bool forks = false;
   for (int arm = 0; arm < Count(function.body->patterns); ++arm) {
     const Pattern& pattern = function.body->patterns[arm];
     std::multiset<Variable> subtrees;
@@ -115,7 +113,6 @@ bool IsStructural(const Program& program, const Recursion& recursion, int parame
       if (IsSubtree(*program.constructors.at(pattern.constructor), i))
         subtrees.insert(pattern.parts[i].binder.variable);
     }
-    forks |= subtrees.size() > 1;
     std::multiset<Variable> visited;
     Walk(*function.body->children[1 + arm], [&](const Expr& expr) {
       if (recursion.IsSelfCall(expr)) {
@@ -136,16 +133,40 @@ bool IsStructural(const Program& program, const Recursion& recursion, int parame
     });
     holds &= visited == subtrees;
   }
-  return holds && forks;
+  return holds;
+}
+
+bool Forks(const Constructor& constructor) {
+  int subtrees = 0;
+  for (int i = 0; i < Count(constructor.fields); ++i) subtrees += IsSubtree(constructor, i);
+  return subtrees > 1;
+}
+
+bool IsPassedOn(const Recursion& recursion, int parameter) {
+  return std::ranges::all_of(recursion.endings, [&](const auto& entry) {
+    return !recursion.IsSelfCall(*entry.first) ||
+           IsVariable(*entry.first->children[1 + parameter],
+                      recursion.function.parameters[parameter].variable);
+  });
 }
 
 }  // namespace
 
 Recursion::Recursion(const Program& program, const Function& function) : function(function) {
   loops = Classify(*this, *function.body, 0) != Ending::kReturns;
-  const std::optional<int> matched = MatchedParameter(program, function);
-  if (matched && loops && IsFold(program, *this, *matched)) folded_parameter = matched;
-  if (matched && !loops && IsStructural(program, *this, *matched)) tree_parameter = matched;
+  matched_parameter = MatchedParameter(program, function);
+  if (!matched_parameter) return;
+  const int matched = *matched_parameter;
+  matched_type = program.constructors.at(function.body->patterns[0].constructor)->adt;
+  if (loops && IsFold(program, *this, matched)) {
+    folded_parameter = matched;
+    for (int i = 0; i < Count(function.parameters); ++i) {
+      if (i != matched && !IsPassedOn(*this, i)) accumulators.push_back(i);
+    }
+  } else if (!loops && IsStructural(program, *this, matched)) {
+    is_over_tree = std::ranges::any_of(matched_type->constructors, Forks);
+    if (!is_over_tree) unwound_parameter = matched;
+  }
 }
 
 bool Recursion::IsSelfCall(const Expr& expr) const {
@@ -154,6 +175,14 @@ bool Recursion::IsSelfCall(const Expr& expr) const {
 }
 
 Ending Recursion::EndingOf(const Expr& expr) const { return endings.at(&expr); }
+
+bool Recursion::WalksFieldOf(const Recursion& other) const {
+  if (!unwound_parameter || !other.matched_parameter || other.matched_type == matched_type)
+    return false;
+  return std::ranges::any_of(other.matched_type->constructors, [&](const Constructor& constructor) {
+    return std::ranges::count(constructor.fields, matched_type->name, &TypeExpr::name) > 0;
+  });
+}
 
 bool IsSubtree(const Constructor& constructor, int field) {
   const TypeExpr& type = constructor.fields[field];
