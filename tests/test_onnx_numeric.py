@@ -17,6 +17,15 @@ def test_small_values_keep_their_digits(tmp_path, op, function, dtype):
     np.testing.assert_allclose(OneNode(tmp_path, op, x)(x)[0], expected, 4 * np.finfo(dtype).eps)
 
 
+@pytest.mark.parametrize(
+    ("op", "factor"), [("Elu", 1), ("Celu", 1), ("Selu", 1.67326319217681885 * 1.05070102214813232)]
+)
+def test_exponential_units_keep_small_values(tmp_path, op, factor):
+    x = np.append(-np.geomspace(1e-30, 1e3, 400), [0, -np.inf, np.nan]).astype("f")
+    expected = factor * np.expm1(x.astype("d"))
+    np.testing.assert_allclose(OneNode(tmp_path, op, x)(x)[0], expected, 4 * np.finfo("f").eps)
+
+
 @pytest.mark.parametrize("axis", [0, -1])
 def test_a_running_log_sum_exp(tmp_path, rng, axis):
     special = np.array([[-np.inf, -np.inf, 1, np.inf, 2], [-1e3, 1e3, 0, np.nan, np.inf]], "f")

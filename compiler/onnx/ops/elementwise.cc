@@ -141,7 +141,7 @@ absl::Status Gelu(Node& n) {
 
 absl::Status Celu(Node& n) {
   const double alpha = n.Float("alpha", 1);
-  return n.Give(Maximum(n[0], 0) + Minimum(0, alpha * (Exp(n[0] / alpha) - 1)));
+  return n.Give(Maximum(n[0], 0) + Minimum(0, alpha * Expm1(n[0] / alpha)));
 }
 
 absl::Status Selu(Node& n) {

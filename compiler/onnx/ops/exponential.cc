@@ -19,14 +19,6 @@ absl::Status Log1p(Node& n) {
   return n.Give(Where(IsEqual(x, 0), x, y));
 }
 
-absl::Status Expm1(Node& n) {
-  const Tensor x = n[0];
-  const Tensor power = Exp(x);
-  // Near 0, the rounding of the power cancels between the difference and the logarithm.
-  const Tensor corrected = Where(IsEqual(power, 1), x, (power - 1) * (x / Log(power)));
-  return n.Give(Where(Abs(x) < 1, corrected, power - 1));
-}
-
 Tensor LogAddExp(Tensor a, Tensor b) {
   const Tensor larger = Maximum(a, b);
   return Where(Abs(larger) < kInfinity, larger + ops::Log1p(Exp(-Abs(a - b))), larger);
@@ -52,7 +44,7 @@ absl::Status LogCumSumExp(Node& n) {
 }
 
 constexpr OpRow kRows[] = {
-    {"Expm1", Expm1, 1},
+    {"Expm1", [](Node& n) { return n.Give(Expm1(n[0])); }, 1},
     {"Log1p", Log1p, 1},
     {"LogCumSumExp", LogCumSumExp, 1},
 };
