@@ -40,9 +40,25 @@ Tensor WeightMatrix(Tensor weights) {
                  {Product(weights.dims(1, last + 1)), weights.dim(0)});
 }
 
+Dims BatchAndPositions(Tensor x, const Window& window) {
+  Dims dims = {x.dim(0)};
+  for (int a = 0; a < Count(window); ++a)
+    dims.push_back(CountPositions(x.composer(), window[a], x.dim(2 + a)));
+  return dims;
+}
+
+Tensor PaddedWithChannelsLast(Tensor x, const Window& window) {
+  Dims before(x.rank());
+  Dims after(x.rank());
+  for (int a = 0; a < Count(window); ++a) {
+    before[1 + a] = window[a].before;
+    after[1 + a] = window[a].after;
+  }
+  return Pad(MoveAxis(x, 1, x.rank() - 1), before, after, 0);
+}
+
 // Gives [batch, positions..., filters].
 Tensor ConvolveDense(Tensor x, Tensor weights, const Window& window, int64_t least_depth) {
-  Composer& c = x.composer();
   const int last = x.rank() - 1;
   const Tensor matrix = WeightMatrix(weights);
   Dims taps = weights.dims(2, last + 1);
@@ -53,16 +69,8 @@ Tensor ConvolveDense(Tensor x, Tensor weights, const Window& window, int64_t lea
   if (count < 1 || count > kMaxMatMuls || (count > 1 && Less(depth, least_depth) == 1))
     return MatMul(Patches(x, window, 0), matrix);
 
-  Dims before(x.rank());
-  Dims after(x.rank());
-  Dims dims = {x.dim(0)};
-  for (int a = 0; a < Count(window); ++a) {
-    before[1 + a] = window[a].before;
-    after[1 + a] = window[a].after;
-    dims.push_back(CountPositions(c, window[a], x.dim(2 + a)));
-  }
-  dims.push_back(depth);
-  const Tensor padded = Pad(MoveAxis(x, 1, last), before, after, 0);
+  const Dims dims = Concatenated({BatchAndPositions(x, window), {depth}});
+  const Tensor padded = PaddedWithChannelsLast(x, window);
   const Tensor lines =
       Reshape(padded, Concatenated({padded.dims(0, last - 1), {padded.dim(-2) * padded.dim(-1)}}));
   Tensor sum;
@@ -104,18 +112,10 @@ Tensor ConvolveDirectly(Tensor x, Tensor weights, const Window& window, int64_t 
 // One filter for each channel. Gives [batch, positions..., channels].
 Tensor ConvolveDepthwise(Tensor x, Tensor weights, const Window& window) {
   const int last = x.rank() - 1;
-  Dims before(x.rank());
-  Dims after(x.rank());
-  Dims dims = {x.dim(0)};
-  for (int a = 0; a < Count(window); ++a) {
-    before[1 + a] = window[a].before;
-    after[1 + a] = window[a].after;
-    dims.push_back(CountPositions(x.composer(), window[a], x.dim(2 + a)));
-  }
   // [batch, positions..., channels, kernel...]
   const Dims taps = weights.dims(2, last + 1);
-  dims = Concatenated({dims, {x.dim(1)}, taps});
-  const Tensor inputs = View(Pad(MoveAxis(x, 1, last), before, after, 0), dims, [&](Dims i) {
+  const Dims dims = Concatenated({BatchAndPositions(x, window), {x.dim(1)}, taps});
+  const Tensor inputs = View(PaddedWithChannelsLast(x, window), dims, [&](Dims i) {
     for (int a = 0; a < Count(window); ++a)
       i[1 + a] = i[1 + a] * window[a].stride + i[last + 1 + a] * window[a].dilation;
     i.resize(last + 1);

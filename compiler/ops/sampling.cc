@@ -62,7 +62,7 @@ RegionSamples PlaceRegionSamples(Tensor corners, const Dims& extents, const Dims
     const Tensor counts = (sample < count) & (positions >= -1) & (positions <= extents[a]);
     samples.axes.push_back(TapsAround(Clip(positions, 0, extents[a] - 1), Interpolation::kLinear));
     for (Tap& tap : samples.axes.back()) tap.weight = Where(counts, tap.weight, 0);
-    samples.is_used = samples.is_used & (sample < count);
+    samples.is_used = samples.is_used & (sample < Maximum(count, 1));
     samples.count = samples.count * Maximum(count, 1);
   }
   return samples;

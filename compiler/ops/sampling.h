@@ -24,8 +24,8 @@ Tensor ImageIndices(Tensor indices, Tensor x);
 // column]. Regions that need fewer than others have unused ones, whose weights are 0.
 struct RegionSamples {
   std::vector<Taps> axes;
-  Tensor is_used;
-  Tensor count;  // Of those in a bin of each region, but at least 1.
+  Tensor is_used;  // An empty region uses one sample, of weight 0.
+  Tensor count;    // Of those in a bin of each region, but at least 1.
 };
 
 // `corners` are [regions, 4] as left, top, right and bottom, in an image of these `extents`. A bin

@@ -2,30 +2,15 @@
 // samples by the weights.
 
 #include "compiler/onnx/op_table.h"
+#include "compiler/onnx/ops/window.h"
 #include "compiler/ops/interpolate.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/shape.h"
-#include "compiler/ops/window.h"
 
 namespace limber::onnx {
 namespace {
 
 using ops::Concatenated;
-
-absl::StatusOr<ops::Window> ReadWindow(const Node& n, const Dims& kernel) {
-  const int count = Count(kernel);
-  ASSIGN_OR_RETURN(const auto strides, n.Sizes("strides", count, 1, 1));
-  ASSIGN_OR_RETURN(const auto dilations, n.Sizes("dilations", count, 1, 1));
-  ASSIGN_OR_RETURN(const auto pads, n.Sizes("pads", 2 * count, 0, 0));
-  ASSIGN_OR_RETURN(const auto stated, n.Sizes("kernel_shape", count, 1, 1));
-  ops::Window window;
-  for (int a = 0; a < count; ++a) {
-    if (n.Has("kernel_shape"))
-      RequireEqual(n.composer(), stated[a], kernel[a], "its kernel_shape and its weights");
-    window.push_back({kernel[a], strides[a], dilations[a], pads[a], pads[count + a]});
-  }
-  return window;
-}
 
 Dim Share(ops::Composer& c, const Dim& channels, int64_t groups) {
   c.Require(Equal(FloorMod(channels, groups), 0),

@@ -1,9 +1,9 @@
 #include <limits>
 
 #include "compiler/onnx/op_table.h"
-#include "compiler/ops/interpolate.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/routine.h"
+#include "compiler/ops/sampling.h"
 #include "compiler/ops/shape.h"
 
 namespace limber::onnx {
@@ -13,14 +13,7 @@ using ops::Concatenated;
 using ops::Interpolation;
 using ops::Taps;
 
-// Mirrors positions into the span from `low` that has this length.
-Tensor Reflect(Tensor positions, double low, Tensor length) {
-  const Tensor folded = ops::Apply(ScalarFn::kRem, {Abs(positions - low), 2 * length});
-  return low + Where(length > 0, Minimum(folded, 2 * length - folded), 0);
-}
-
 absl::Status GridSample(Node& n) {
-  ops::Composer& c = n.composer();
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 3, 5));
   ASSIGN_OR_RETURN(Tensor grid, n.InputOfRank(1, x.rank(), x.rank()));
   ASSIGN_OR_RETURN(const int mode,
@@ -29,27 +22,11 @@ absl::Status GridSample(Node& n) {
   const Interpolation filter = mode < 2   ? Interpolation::kLinear
                                : mode < 4 ? Interpolation::kCubic
                                           : Interpolation::kNearest;
-  const bool aligns_corners = n.Int("align_corners", 0) != 0;
-  const int last = x.rank() - 1;
-  grid = Conform(grid, Concatenated({{x.dim(0)}, grid.dims(1, last), {last - 1}}), "its grid");
   // The samples are computed in the grid's type, which must hold the input's values.
   if (x.dtype() != DType::kF32 && SizeOf(x.dtype()) >= 4) grid = Cast(grid, DType::kF64);
-  std::vector<Taps> axes;
-  for (int axis = 2; axis <= last; ++axis) {
-    const Tensor length = Cast(FromDim(c, x.dim(axis) - aligns_corners), grid.dtype());
-    const double low = aligns_corners ? 0 : -0.5;
-    const auto confine = [&](Tensor positions) {
-      return padding == 0 ? positions
-                          : Clip(padding == 2 ? Reflect(positions, low, length) : positions, 0,
-                                 x.dim(axis) - 1);
-    };
-    const Tensor positions = low + (SelectAt(grid, last, last - axis) + 1) / 2 * length;
-    axes.push_back(
-        TapsAround(filter == Interpolation::kCubic ? positions : confine(positions), filter));
-    for (ops::Tap& tap : axes.back()) tap.index = confine(tap.index);
-  }
-  return n.Give(
-      MoveAxis(Sample(MoveAxis(x, 1, last), IotaAlong(c, grid.dims(0, last), 0), axes), last, 1));
+  constexpr ops::Border kBorders[] = {ops::Border::kZeros, ops::Border::kEdge,
+                                      ops::Border::kMirror};
+  return n.Give(SampleGrid(x, grid, filter, kBorders[padding], n.Int("align_corners", 0) != 0));
 }
 
 absl::Status AffineGrid(Node& n) {
@@ -82,50 +59,25 @@ absl::Status RoiAlign(Node& n) {
   ASSIGN_OR_RETURN(const int mapping,
                    n.Choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"}));
   const bool half_pixel = n.opset() >= 16 && mapping == 0;
-  const Tensor batch = Reshape(Cast(n[2], DType::kI64), {n[2].size()});
-  c.RequireElements(batch.value(), 0, x.dim(0), [&](const Message& index) {
-    return Message::Of("has the batch index ", index, ", but there are ", x.dim(0), " images");
-  });
+  const Tensor batch = ImageIndices(Reshape(n[2], {n[2].size()}), x);
   const Tensor corners =
       Conform(n[1], {batch.dim(0), 4}, "its regions") * n.Float("spatial_scale", 1) -
       (half_pixel ? 0.5 : 0);
-
-  // Samples are laid out as [region, row, column, sample's row, sample's column].
-  std::vector<Taps> axes;
-  Tensor samples = Full(c, x.dtype(), {}, 1);
-  Tensor is_spare = Full(c, DType::kBool, {}, 0);  // Only other regions have that many samples.
-  for (int a = 0; a < 2; ++a) {
-    const Dim bins = AsExtent(c, n.Int(a == 0 ? "output_height" : "output_width", 1));
-    const Tensor start = AlongAxis(SelectAt(corners, 1, 1 - a), 0, 5);
-    const Tensor span = AlongAxis(SelectAt(corners, 1, 3 - a), 0, 5) - start;
-    const Tensor bin_size = (half_pixel ? span : Maximum(span, 1)) / bins;
-    const Tensor count =
-        n.Int("sampling_ratio", 0) > 0
-            ? Full(c, x.dtype(), Dims(5, 1), static_cast<double>(n.Int("sampling_ratio", 0)))
-            : Ceil(bin_size);
-    const Dim most =
-        AsExtent(c, Max(ReadDim(Cast(Reduce(ScalarFn::kMax, count, {0}), DType::kI64)), 1));
-    const Tensor sample = AlongAxis(Cast(Iota(c, most), x.dtype()), 3 + a, 5);
-    const Tensor positions = start + (AlongAxis(Cast(Iota(c, bins), x.dtype()), 1 + a, 5) +
-                                      (sample + 0.5) / Maximum(count, 1)) *
-                                         bin_size;
-    const Tensor is_used = (sample < count) & (positions >= -1) & (positions <= x.dim(2 + a));
-    axes.push_back(TapsAround(Clip(positions, 0, x.dim(2 + a) - 1), Interpolation::kLinear));
-    for (ops::Tap& tap : axes.back()) tap.weight = Where(is_used, tap.weight, 0);
-    samples = samples * Maximum(count, 1);
-    is_spare = is_spare | (sample >= Maximum(count, 1));
-  }
+  const Dims bins = {AsExtent(c, n.Int("output_height", 1)), AsExtent(c, n.Int("output_width", 1))};
+  const ops::RegionSamples samples = PlaceRegionSamples(
+      corners, x.dims(2, 4), bins, n.Int("sampling_ratio", 0), /*at_least_a_pixel=*/!half_pixel);
+  const std::vector<Taps>& axes = samples.axes;
   const auto sample = [&](const std::vector<Taps>& taps) {
     return Sample(MoveAxis(x, 1, 3), AlongAxis(batch, 0, 5), taps);
   };
   if (!takes_max)
     return n.Give(
-        MoveAxis(DropAxes(Sum(sample(axes), {3, 4}) / Unsqueeze(samples, 5), {3, 4}), 3, 1));
+        MoveAxis(DropAxes(Sum(sample(axes), {3, 4}) / Unsqueeze(samples.count, 5), {3, 4}), 3, 1));
   // The specification takes the largest of the four weighted corners, not of their sum.
   Tensor largest = sample({{axes[0][0]}, {axes[1][0]}});
   for (int corner = 1; corner < 4; ++corner)
     largest = Maximum(largest, sample({{axes[0][corner / 2]}, {axes[1][corner % 2]}}));
-  largest = Where(Unsqueeze(is_spare, 5), -std::numeric_limits<double>::infinity(), largest);
+  largest = Where(Unsqueeze(samples.is_used, 5), largest, -std::numeric_limits<double>::infinity());
   return n.Give(MoveAxis(DropAxes(Reduce(ScalarFn::kMax, largest, {3, 4}), {3, 4}), 3, 1));
 }
 

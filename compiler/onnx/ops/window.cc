@@ -1,3 +1,5 @@
+#include "compiler/onnx/ops/window.h"
+
 #include <algorithm>
 
 #include "compiler/onnx/op_table.h"
@@ -20,30 +22,6 @@ absl::StatusOr<int> ReadAutoPad(const Node& n) {
   return n.Choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
-absl::StatusOr<std::vector<int64_t>> ReadList(const Node& n, const std::string& name, int count,
-                                              int64_t fallback, int64_t least) {
-  std::vector<int64_t> values = n.Ints(name, std::vector<int64_t>(count, fallback));
-  if (Count(values) == count && std::ranges::all_of(values, [&](int64_t value) {
-        return value >= least && value <= kMaxExtent;
-      }))
-    return values;
-  return Invalid("needs ", count, " ", name, " of at least ", least);
-}
-
-// The strides, dilations and explicit padding.
-absl::StatusOr<Window> ReadWindow(const Node& n, const Dims& kernel) {
-  const int count = Count(kernel);
-  ASSIGN_OR_RETURN(const auto strides, ReadList(n, "strides", count, 1, 1));
-  ASSIGN_OR_RETURN(const auto dilations, ReadList(n, "dilations", count, 1, 1));
-  ASSIGN_OR_RETURN(const auto pads, ReadList(n, "pads", 2 * count, 0, 0));
-  Window window;
-  for (int a = 0; a < count; ++a) {
-    n.composer().Require(Less(0, kernel[a]), Message::Of("has an empty kernel"));
-    window.push_back({kernel[a], strides[a], dilations[a], pads[a], pads[count + a]});
-  }
-  return window;
-}
-
 absl::StatusOr<Window> ReadWindowOver(const Node& n, Tensor x, const Dims& kernel) {
   ASSIGN_OR_RETURN(Window window, ReadWindow(n, kernel));
   ASSIGN_OR_RETURN(const int auto_pad, ReadAutoPad(n));
@@ -56,7 +34,7 @@ absl::StatusOr<Window> ReadWindowOver(const Node& n, Tensor x, const Dims& kerne
 
 absl::StatusOr<Dims> KernelShape(const Node& n) {
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 3, 2 + kMaxSpatialAxes));
-  ASSIGN_OR_RETURN(const auto kernel, ReadList(n, "kernel_shape", x.rank() - 2, 0, 1));
+  ASSIGN_OR_RETURN(const auto kernel, n.Sizes("kernel_shape", x.rank() - 2, 0, 1));
   return Dims(kernel.begin(), kernel.end());
 }
 
@@ -79,15 +57,10 @@ absl::StatusOr<Convolution> ReadConvolution(const Node& n, int weights_input) {
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 3, 2 + kMaxSpatialAxes));
   ASSIGN_OR_RETURN(const Tensor weights, n.InputOfRank(weights_input, x.rank(), x.rank()));
   ASSIGN_OR_RETURN(Window window, ReadWindowOver(n, x, weights.dims(2, x.rank())));
-  if (n.Has("kernel_shape")) {
-    ASSIGN_OR_RETURN(const Dims kernel, KernelShape(n));
-    for (int a = 0; a < Count(kernel); ++a)
-      RequireEqual(n.composer(), kernel[a], weights.dim(2 + a), "its kernel_shape and its weights");
-  }
-  ASSIGN_OR_RETURN(const auto groups, ReadList(n, "group", 1, 1, 1));
+  ASSIGN_OR_RETURN(const int64_t groups, n.Size("group", 1, 1));
   if (IsFloat(x.dtype()) && x.dtype() != weights.dtype())
     return Invalid("has weights of another type than its input");
-  return Convolution{x, weights, std::move(window), groups[0]};
+  return Convolution{x, weights, std::move(window), groups};
 }
 
 Tensor WithBias(Tensor y, Tensor bias) {
@@ -116,7 +89,7 @@ absl::Status ConvTranspose(Node& n) {
   ASSIGN_OR_RETURN(Convolution conv, ReadConvolution(n, 1));
   const int spatial = Count(conv.window);
   ASSIGN_OR_RETURN(const int auto_pad, ReadAutoPad(n));
-  ASSIGN_OR_RETURN(const auto extra, ReadList(n, "output_padding", spatial, 0, 0));
+  ASSIGN_OR_RETURN(const auto extra, n.Sizes("output_padding", spatial, 0, 0));
   const std::vector<int64_t> shape = n.Ints("output_shape");
   if (!shape.empty() && Count(shape) < spatial)
     return Invalid("needs ", spatial, " sizes in its output_shape");
@@ -247,6 +220,22 @@ constexpr OpRow kRows[] = {
 };
 
 }  // namespace
+
+absl::StatusOr<Window> ReadWindow(const Node& n, const Dims& kernel) {
+  const int count = Count(kernel);
+  ASSIGN_OR_RETURN(const auto strides, n.Sizes("strides", count, 1, 1));
+  ASSIGN_OR_RETURN(const auto dilations, n.Sizes("dilations", count, 1, 1));
+  ASSIGN_OR_RETURN(const auto pads, n.Sizes("pads", 2 * count, 0, 0));
+  ASSIGN_OR_RETURN(const auto stated, n.Sizes("kernel_shape", count, 1, 1));
+  Window window;
+  for (int a = 0; a < count; ++a) {
+    n.composer().Require(Less(0, kernel[a]), Message::Of("has an empty kernel"));
+    if (n.Has("kernel_shape"))
+      RequireEqual(n.composer(), stated[a], kernel[a], "its kernel_shape and its weights");
+    window.push_back({kernel[a], strides[a], dilations[a], pads[a], pads[count + a]});
+  }
+  return window;
+}
 
 OpFamily WindowOps() { return {"Convolution and pooling", kRows}; }
 
