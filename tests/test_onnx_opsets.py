@@ -361,3 +361,10 @@ def test_a_backward_slice_of_nothing(run):
 def test_what_the_specification_rules_out_is_refused(run, opset, node, constants, message):
     with pytest.raises(RefusalError, match=message):
         run(opset, node, constants, x=np.ones((2, 2, 2), f32))
+
+
+def test_a_range_too_long_for_int64_is_refused(compile_onnx):
+    model = compile_onnx("g (int64 a, int64 b, int64 c) => (int64[] y) { y = Range(a, b, c) }")
+    assert model(a=2**63 - 3, b=2**63 - 1, c=1)["y"].tolist() == [2**63 - 3, 2**63 - 2]
+    with pytest.raises(RefusalError, match="further than int64 holds"):
+        model(a=-(2**62) - 9, b=2**62 + 9, c=2**61)

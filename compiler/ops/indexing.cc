@@ -83,6 +83,18 @@ Tensor Inverted(Tensor order) {
   return Scatter(positions, 0, {order}, positions, {});
 }
 
+// limit - start, with a check that it does not wrap around.
+Dim SpanBetween(Composer& c, const Dim& start, const Dim& limit) {
+  constexpr int64_t kHalf = int64_t{1} << 62;
+  const auto is_modest = [](const Dim& dim) { return dim.range().Within({1 - kHalf, kHalf - 1}); };
+  if (!is_modest(start) || !is_modest(limit)) {
+    c.Require(
+        InRange(FloorDiv(limit, 2) - FloorDiv(start, 2), 1 - kHalf, kHalf),
+        Message::Of("runs from ", start, " to ", limit, ", which is further than int64 holds"));
+  }
+  return limit - start;
+}
+
 }  // namespace
 
 Tensor GatherUnchecked(Tensor x, int axis, const Tensors& indices) {
@@ -187,7 +199,7 @@ Tensor Arange(Tensor start, Tensor limit, Tensor step) {
   const Dim steps =
       IsFloat(start.dtype())
           ? ReadDim(Cast(Ceil((exact(limit) - exact(start)) / exact(step)), DType::kI64))
-          : CeilDiv(ReadDim(limit) - ReadDim(start), ReadDim(step));
+          : CeilDiv(SpanBetween(c, ReadDim(start), ReadDim(limit)), ReadDim(step));
   return start + Cast(Iota(c, AsExtent(c, Max(steps, 0))), start.dtype()) * step;
 }
 
