@@ -24,10 +24,12 @@ void Call(ir::Module& module, const passes::Options& options) {
 struct Pass {
   absl::string_view name;
   void (*run)(ir::Module&, const passes::Options&);
+  bool is_optional = true;
 };
 
 constexpr Pass kSimplify = {"simplify", Call<passes::Simplify>};
 constexpr Pass kOfferComposites = {"offer_composites", Call<passes::OfferComposites>};
+constexpr Pass kHoist = {"hoist", Call<passes::HoistInvariants>};
 
 // Most passes leave it to the next `simplify` to tidy up.
 constexpr Pass kBeforeFusion[] = {
@@ -47,7 +49,15 @@ constexpr Pass kBeforeFusion[] = {
     {"read_caches", Call<passes::ReadCachesInPlace>},
     {"defer_division", Call<passes::DeferDivision>},
     kSimplify,
-    {"hoist", Call<passes::HoistInvariants>},
+    kHoist,
+    {"cite_iterations", Call<passes::CiteIterations>, false},
+    {"sink", Call<passes::SinkIntoReads>},
+    {"batch_levels", Call<passes::BatchLevels>},
+    {"split_range", Call<passes::SplitRanges>},
+    kSimplify,
+    kHoist,
+    {"distribute", Call<passes::DistributeLoops>},
+    kSimplify,
     {"batch", Call<passes::BatchIterations>},
     kSimplify,
     {"precompute", Call<passes::PrecomputeConstants>},
@@ -94,7 +104,7 @@ class Pipeline {
   absl::Status Apply(const Pass& pass) {
     const std::string name(pass.name);
     const bool is_idle = name == kSimplify.name && ops_when_simplified_ == module_.num_ops();
-    if (!IsEnabled(name) || is_idle) return absl::OkStatus();
+    if ((pass.is_optional && !IsEnabled(name)) || is_idle) return absl::OkStatus();
     if (options_.before_pass) options_.before_pass(name);
     pass.run(module_, pass_options_);
     // The first one learns things that a second can use.
@@ -132,7 +142,8 @@ absl::StatusOr<vm::Program> CompileModule(ir::Module module, const PipelineOptio
 std::vector<std::string> PassNames() {
   std::vector<std::string> names;
   for (const Pass& pass : kBeforeFusion) {
-    if (std::ranges::count(names, pass.name) == 0) names.emplace_back(pass.name);
+    if (pass.is_optional && std::ranges::count(names, pass.name) == 0)
+      names.emplace_back(pass.name);
   }
   names.insert(names.end(), {kFuse, std::string(kPairLoops.name)});
   return names;

@@ -131,6 +131,11 @@ void KeepResults(Op& op, const std::vector<bool>& values, const std::vector<bool
   for (Block* region : op.regions) keep(region->yields);
 }
 
+void AddToMessage(Op& check, const Message& more) {
+  check.attrs.text += more.text();
+  check.dims.insert(check.dims.end(), more.arguments().begin(), more.arguments().end());
+}
+
 void AddResults(Op& op, const Bundle& results) {
   op.results.Append(results);
   for (Value* result : results.values) result->def = &op;

@@ -12,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "ir/core/message.h"
 #include "ir/core/routine.h"
 #include "ir/graph.h"
 #include "support/status.h"
@@ -542,6 +543,9 @@ constexpr bool IsTensorOp(OpKind kind) {
 // Drops the results of an `if` or a memo whose flag is not set, and what the regions yield for
 // them.
 void KeepResults(Op& op, const std::vector<bool>& values, const std::vector<bool>& integers);
+
+// Adds to the end of what a check of either kind says.
+void AddToMessage(Op& check, const Message& more);
 
 // Makes the op define these too.
 void AddResults(Op& op, const Bundle& results);

@@ -298,28 +298,11 @@ class FunctionEmitter {
                              Transfers(op.arguments().values), as_.Integers(op.arguments().dims)});
   }
 
-  // A check's message goes on to name the iteration of each loop around it.
-  Word MessageOf(std::string text) {
-    for (auto loop = loops_.rbegin(); loop != loops_.rend(); ++loop) {
-      const std::string& source = module_.sources[(*loop)->source];
-      absl::StrAppend(&text, "\n  in iteration ", std::string(1, Message::kNextArgument), " of ",
-                      source.empty() ? "a loop" : source);
-    }
-    return tables_.Text(text);
-  }
-
-  Words BlanksOf(absl::Span<const Dim> own) {
-    Words blanks = as_.Integers(own);
-    for (auto loop = loops_.rbegin(); loop != loops_.rend(); ++loop)
-      blanks.push_back(as_.Integer(loop->counter()));
-    return blanks;
-  }
-
   void Emit(ir::CheckOp op, const Registers& /*results*/) {
     const Word passed = as_.NewLabel();
     as_.JumpWhen(op.condition(), true, passed);
     as_.Open(ScopeKind::kFailure);
-    as_.Emit(Opcode::kFail, {MessageOf(op.message()), BlanksOf(op.blanks())});
+    as_.Emit(Opcode::kFail, {tables_.Text(op.message()), as_.Integers(op.blanks())});
     as_.Close();
     as_.Place(passed);
   }
@@ -327,7 +310,7 @@ class FunctionEmitter {
   void Emit(ir::CheckElementsOp op, const Registers& /*results*/) {
     as_.Emit(Opcode::kCheck,
              {Reference(op.elements()), as_.Integer(op.low()), as_.Integer(op.end()),
-              MessageOf(op.message()), BlanksOf(op.blanks())});
+              tables_.Text(op.message()), as_.Integers(op.blanks())});
   }
 
   void Emit(ir::IfOp op, const Registers& results) { EmitIf(op, &results); }
@@ -376,9 +359,7 @@ class FunctionEmitter {
     const Word continues = loop.continues() == 1 ? as_.Integer(1) : as_.NewInteger();
     Registers yielded = carries;
     yielded.integers.insert(yielded.integers.begin(), continues);
-    loops_.push_back(loop);
     EmitBlock(loop.body(), {}, &yielded);
-    loops_.pop_back();
     as_.Emit(Opcode::kLoop, {counter, trip_count, continues, top});
     as_.Close();
     as_.Place(after);
@@ -449,7 +430,6 @@ class FunctionEmitter {
   absl::flat_hash_map<const Value*, Word> references_;
   // The values whose last use is the op at hand, and that it has not taken yet.
   ir::Values ending_;
-  std::vector<ir::LoopOp> loops_;
 };
 
 }  // namespace

@@ -114,7 +114,7 @@ class BranchBatcher {
   const Dim counter_;
   ir::Definitions varying_;
   ir::Definitions inside_;
-  std::vector<Turn> path_;
+  Path path_;
   std::vector<const Op*> earlier_;  // The varying ops that have run on the way here.
 };
 

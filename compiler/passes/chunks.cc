@@ -1,6 +1,7 @@
 #include "compiler/passes/chunks.h"
 
 #include "compiler/passes/editing.h"
+#include "compiler/passes/vectorize.h"
 #include "ir/core/dim_math.h"
 
 namespace limber::passes {
@@ -29,10 +30,7 @@ ChunkCarrier::ChunkCarrier(ir::Builder& builder, ir::LoopOp loop, int64_t rows_i
   builder.set_scope(refill_);
 }
 
-void ChunkCarrier::AllowFor(ir::MatMulOp matmul) {
-  const Dims& dims = matmul.result()->dims();
-  rows_ = Max(rows_, Product(absl::MakeConstSpan(dims).first(dims.size() - 1)));
-}
+void ChunkCarrier::AllowFor(ir::MatMulOp matmul) { rows_ = Max(rows_, RowsOf(matmul)); }
 
 // Symbols for the bounds, and a value for each chunk.
 Bundle ChunkCarrier::NewState() const {
@@ -45,14 +43,8 @@ Bundle ChunkCarrier::NewState() const {
   return state;
 }
 
-void ChunkCarrier::Thread(const std::vector<Turn>& path, const Bundle& before, Bundle current) {
-  for (int turn = Count(path) - 1; turn >= 0; --turn) {
-    const auto& [branch, truth] = path[turn];
-    branch.side(truth).yields.Append(current);
-    branch.side(!truth).yields.Append(before);
-    current = NewState();
-    AddResults(*branch, current);
-  }
+void ChunkCarrier::Thread(const Path& path, const Bundle& before, Bundle current) {
+  current = BringOut(module_, path, current, before, before);
   Bundle initial = {.dims = {0, 0, 0}};
   builder_.set_scope(outer_);
   for (const auto& [op, chunk] : chunks_)
@@ -60,7 +52,7 @@ void ChunkCarrier::Thread(const std::vector<Turn>& path, const Bundle& before, B
   loop_.AddCarries({initial, before, current, NewState()});
 }
 
-void ChunkCarrier::Install(const std::vector<Turn>& path, const Op* position,
+void ChunkCarrier::Install(const Path& path, const Op* position,
                            absl::FunctionRef<Dim(const ChunkBounds&)> longest) {
   const Bundle before = NewState();
   const Bundle current = NewState();

@@ -6,15 +6,10 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
+#include "compiler/passes/editing.h"
 #include "ir/builder.h"
 
 namespace limber::passes {
-
-// The way from a loop's body into one side of an `if`.
-struct Turn {
-  ir::IfOp branch;
-  bool truth;
-};
 
 // The chunk that a loop holds: the iterations [first, end), which are `count`.
 struct ChunkBounds {
@@ -42,13 +37,13 @@ class ChunkCarrier {
 
   // Replaces the ops, which lie at the end of `path`, by rows of their chunks, and refills those
   // just before `position`. `longest` may cap the new chunk, given the last one.
-  void Install(const std::vector<Turn>& path, const ir::Op* position,
+  void Install(const Path& path, const ir::Op* position,
                absl::FunctionRef<Dim(const ChunkBounds&)> longest);
 
  private:
   ir::Bundle NewState() const;
   // Makes the loop carry the state, given its value at the end of `path`.
-  void Thread(const std::vector<Turn>& path, const ir::Bundle& before, ir::Bundle current);
+  void Thread(const Path& path, const ir::Bundle& before, ir::Bundle current);
 
   ir::Builder& builder_;
   ir::Module& module_;

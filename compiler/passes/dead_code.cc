@@ -106,8 +106,10 @@ class DeadCode {
 
 }  // namespace
 
+void RemoveDeadOps(ir::Block& block) { DeadCode().Run(block); }
+
 void RemoveDeadCode(ir::Module& module) {
-  for (const ir::Function& function : module.functions) DeadCode().Run(*function.body);
+  for (const ir::Function& function : module.functions) RemoveDeadOps(*function.body);
 }
 
 }  // namespace limber::passes

@@ -54,13 +54,43 @@ ir::Value* Rebuilt(ir::Builder& builder, ir::Value* value, const ir::Value* old,
   return builder.Copy(*value->def, operands).front();
 }
 
+void Redefine(ir::Builder& builder, const ir::Bundle& old, const ir::Bundle& replacement) {
+  for (int i = 0; i < Count(old.dims); ++i)
+    Keep(builder, ir::LetOp::Make(old.dims[i], replacement.dims[i]), {.dims = {old.dims[i]}});
+  for (int i = 0; i < Count(old.values); ++i)
+    Redefine(builder, old.values[i], replacement.values[i]);
+}
+
+ir::Bundle FreshLike(ir::Module& module, const ir::Bundle& like) {
+  ir::Bundle fresh;
+  for (const Dim& symbol : like.dims) fresh.dims.push_back(module.NewSymbolLike(symbol));
+  for (const ir::Value* value : like.values)
+    fresh.values.push_back(module.NewValue(Substituted(value->type, like.dims, fresh.dims)));
+  return fresh;
+}
+
+ir::Bundle BuildLoop(ir::Builder& builder, const Dim& trip_count, const ir::Bundle& first,
+                     const ir::Bundle& like,
+                     absl::FunctionRef<Iteration(const Dim&, const ir::Bundle&)> body) {
+  ir::Module& module = builder.module();
+  ir::Builder::Scope* outer = builder.scope();
+  const int source = builder.source();
+  ir::Block* block = ir::LoopOp::NewBody(module, trip_count);
+  const ir::Bundle current = FreshLike(module, like);
+  ir::LoopOp::Bind(*block, current);
+  builder.set_scope(builder.NewScope(outer, block));
+  const Iteration iteration = body(ir::LoopOp::CounterOf(*block), current);
+  ir::LoopOp::Yield(*block, iteration.continues, iteration.next);
+  builder.set_scope(outer);
+  builder.set_source(source);
+  ir::Bundle last = FreshLike(module, like);
+  Keep(builder, ir::LoopOp::Make(trip_count, 1, first, block), last);
+  return last;
+}
+
 ir::Bundle TakeResults(ir::Module& module, ir::Op& op) {
   ir::Bundle old = std::exchange(op.results, {});
-  ir::Bundle fresh;
-  for (const Dim& symbol : old.dims) fresh.dims.push_back(module.NewSymbolLike(symbol));
-  for (const ir::Value* value : old.values)
-    fresh.values.push_back(module.NewValue(Substituted(value->type, old.dims, fresh.dims)));
-  ir::AddResults(op, fresh);
+  ir::AddResults(op, FreshLike(module, old));
   return old;
 }
 
@@ -69,6 +99,17 @@ ir::Block* BlockOf(ir::Module& module, std::vector<ir::Op*> ops) {
   block->yields = ops.back()->results;
   block->ops = std::move(ops);
   return block;
+}
+
+ir::Bundle BringOut(ir::Module& module, const Path& path, ir::Bundle inner,
+                    const ir::Bundle& otherwise, const ir::Bundle& like) {
+  for (auto turn = path.rbegin(); turn != path.rend(); ++turn) {
+    turn->branch.side(turn->truth).yields.Append(inner);
+    turn->branch.side(!turn->truth).yields.Append(otherwise);
+    inner = FreshLike(module, like);
+    ir::AddResults(*turn->branch, inner);
+  }
+  return inner;
 }
 
 ir::LoopOp GuardedLoop(ir::IfOp branch) {

@@ -30,6 +30,10 @@ void SpecializeForUsualSizes(ir::Module& module);
 void ReadCachesInPlace(ir::Module& module);
 void DeferDivision(ir::Module& module);
 void HoistInvariants(ir::Module& module);
+void SinkIntoReads(ir::Module& module);
+void BatchLevels(ir::Module& module, const Options& options);
+void SplitRanges(ir::Module& module);
+void DistributeLoops(ir::Module& module, const Options& options);
 void BatchIterations(ir::Module& module, const Options& options);
 void PrecomputeConstants(ir::Module& module);
 void MemoizeProducts(ir::Module& module);
@@ -37,6 +41,13 @@ void NarrowWeights(ir::Module& module, const Options& options);
 
 // After fusion.
 void PairLoops(ir::Module& module, const Options& options);
+
+// The rest are no optimisations, and cannot be disabled.
+
+void CiteIterations(ir::Module& module);
+
+// RemoveDeadCode for one block, all of whose yields are needed.
+void RemoveDeadOps(ir::Block& block);
 
 // Builds all the composites' definitions, whatever a back end could take.
 void DecomposeComposites(ir::Module& module, const Options& options);

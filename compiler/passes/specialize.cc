@@ -12,9 +12,10 @@
 #include <algorithm>
 #include <map>
 
+#include "compiler/fusion/fold.h"
+#include "compiler/passes/copier.h"
 #include "compiler/passes/editing.h"
 #include "compiler/passes/passes.h"
-#include "compiler/passes/simplify.h"
 #include "ir/analysis.h"
 #include "ir/core/dim_math.h"
 
@@ -86,6 +87,17 @@ struct Assumptions {
   std::map<std::string, int> first_with_label;
 };
 
+// `inputs` are the tensors whose types have the assumed symbols.
+Block* CopyAssuming(ir::Module& module, const Block& block, const ir::Values& inputs,
+                    const Assumptions& assumed) {
+  ir::Builder builder(&module, {.folder = fusion::FoldConstant});
+  builder.set_scope(builder.NewScope(nullptr));
+  Copier copier(builder);
+  copier.Bind({inputs, assumed.symbols}, {inputs, assumed.values});
+  builder.scope()->block->yields = copier.CopyBody(block);
+  return builder.scope()->block;
+}
+
 }  // namespace
 
 void SpecializeForUsualSizes(ir::Module& module) {
@@ -94,7 +106,7 @@ void SpecializeForUsualSizes(ir::Module& module) {
   if (copies == 0) return;
 
   std::vector<Op*> unpacks;
-  ir::Values outer = main.params.values;
+  ir::Values inputs;
   Assumptions assumed;
   Block* general = module.NewBlock();
   general->yields = main.yields;
@@ -104,13 +116,13 @@ void SpecializeForUsualSizes(ir::Module& module) {
       continue;
     }
     unpacks.push_back(op);
-    outer.push_back(op->result());
+    inputs.push_back(op->result());
     for (const Dim& extent : op->results.dims) {
       if (std::ranges::count(op->result()->dims(), extent) > 0) assumed.Add(module, extent);
     }
   }
   if (assumed.symbols.empty()) return;
-  Block* usual = CopyAssuming(module, *general, outer, assumed.symbols, assumed.values);
+  Block* usual = CopyAssuming(module, *general, inputs, assumed);
   if (CountCopies(*usual) >= copies) return;
   usual->ops.insert(usual->ops.begin(), assumed.definitions.begin(), assumed.definitions.end());
 

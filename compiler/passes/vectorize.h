@@ -6,8 +6,15 @@
 #include "absl/container/flat_hash_map.h"
 #include "ir/analysis.h"
 #include "ir/builder.h"
+#include "ir/core/dim_math.h"
 
 namespace limber::passes {
+
+// How many rows the matmul multiplies by its right-hand side.
+inline Dim RowsOf(ir::MatMulOp matmul) {
+  const Dims& dims = matmul.result()->dims();
+  return Product(absl::MakeConstSpan(dims).first(dims.size() - 1));
+}
 
 // Rebuilds ops of a loop body for many iterations at once, on a new leading axis.
 class IterationVectorizer {
@@ -24,6 +31,9 @@ class IterationVectorizer {
   // loop, and on ops that this has built before. Checks of indices do not run for the batch, so an
   // iteration that would fail one gets unspecified values.
   ir::Value* Vectorize(const ir::Op& op);
+
+  // Says what a value of the body is for the whole batch.
+  void Provide(const ir::Value* value, ir::Value* batch) { batched_[value] = batch; }
 
  private:
   bool IsKnown(const ir::Value* value) const {
