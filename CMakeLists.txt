@@ -22,6 +22,7 @@ limber_schemas(limber_kernels kernels/kernel.fbs)
 limber_library(codegen kernels/codegen PUBLIC limber_kernels PRIVATE limber_llvm)
 limber_stamp_sources(kernels/codegen/version.cc LIMBER_GENERATOR_HASH
   kernels/codegen/* kernels/*/llvm/* kernels/cpu/abi.h kernels/cuda/mapping.* kernels/description.*
+  kernels/footprint.* kernels/region.* kernels/cpu/map_cost.*
   ir/core/scalar*)
 limber_library(cpu kernels/cpu kernels/cpu/llvm PUBLIC limber_codegen PRIVATE limber_llvm)
 if(LIMBER_SANITIZE MATCHES undefined)
@@ -30,7 +31,7 @@ if(LIMBER_SANITIZE MATCHES undefined)
 endif()
 limber_library(cuda kernels/cuda kernels/cuda/llvm PUBLIC limber_codegen
   PRIVATE limber_llvm ${CMAKE_DL_LIBS})
-limber_library(vm vm vm/format PUBLIC limber_kernels)
+limber_library(vm vm vm/format vm/regions PUBLIC limber_kernels)
 limber_schemas(limber_vm vm/format/program.fbs vm/format/signature.fbs)
 # Merging the loads of neighbouring registers makes each wait for the stores before it.
 target_compile_options(limber_vm PRIVATE -fno-tree-slp-vectorize)

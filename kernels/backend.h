@@ -12,6 +12,7 @@
 #include "allocator/pool.h"
 #include "kernels/description.h"
 #include "kernels/device.h"
+#include "kernels/region.h"
 #include "kernels/thread_pool.h"
 
 namespace limber::kernels {
@@ -43,15 +44,18 @@ struct LoadedKernels {
   // If there is a device, all tensors live on it, and each kernel says where it runs.
   std::shared_ptr<const Device> device = nullptr;
   std::vector<bool> is_on_device = {};
+  // One for each region that was offered, or none if the back end declines them.
+  std::vector<std::unique_ptr<const LoadedRegion>> regions = {};
 };
 
 using KernelList = absl::Span<const Kernel* const>;
+using RegionList = absl::Span<const Region* const>;
 
 class Backend {
  public:
   virtual ~Backend() = default;
-  // The descriptions must be verified, and must outlive the result.
-  virtual absl::StatusOr<LoadedKernels> Load(KernelList kernels) const = 0;
+  // The descriptions must be verified, and must outlive the result. The regions call them.
+  virtual absl::StatusOr<LoadedKernels> Load(KernelList kernels, RegionList regions) const = 0;
 };
 
 }  // namespace limber::kernels

@@ -21,12 +21,6 @@ struct Domain {
 // Knows which elements a kernel can touch, and checks each call against its buffers.
 class Footprint {
  public:
-  explicit Footprint(const Kernel& kernel);
-
-  // Nothing if a buffer is too small.
-  std::optional<Domain> Check(const Launch& launch) const;
-
- private:
   struct Axis {
     friend bool operator==(const Axis&, const Axis&) = default;
 
@@ -44,6 +38,16 @@ class Footprint {
     Axes axes = {};
   };
 
+  explicit Footprint(const Kernel& kernel);
+
+  // Nothing if a buffer is too small.
+  std::optional<Domain> Check(const Launch& launch) const;
+
+  // What Check holds a call to: a least size for each buffer, and the boxes that vary.
+  const std::vector<int64_t>& static_bytes() const { return static_bytes_; }
+  const std::vector<Box>& dynamic_boxes() const { return dynamic_boxes_; }
+
+ private:
   // The bytes that its buffer needs, or more than any buffer has if the box is not addressable.
   static int64_t BytesNeeded(const Box& box, const int64_t* parameters);
 

@@ -24,11 +24,30 @@ uint32_t Setting(const char* name, uint32_t fallback) {
   return text ? std::strtoul(text, nullptr, 10) : fallback;
 }
 
-// Counts the runs that succeed.
-void Compare(uint32_t seed, Mode mode, int& successes) {
-  Session reference = GuardedSession(Build(RandomProgram(seed), Mode::kPlainReference));
+struct Tally {
+  int successes = 0;
+  int loops = 0;
+  int loops_in_regions = 0;
+};
+
+void CountLoops(const vm::Program& program, Tally& tally) {
+  for (const vm::Function& function : program.functions) {
+    for (size_t at = 0; at < function.code.size(); at = vm::Decode(function.code, at)->end)
+      tally.loops += static_cast<vm::Opcode>(function.code[at]) == vm::Opcode::kLoop;
+  }
+  for (const vm::LoopRegion& loop : vm::FindRegions(program)) {
+    for (const kernels::Step& step : loop.region.steps)
+      tally.loops_in_regions += step.kind == kernels::Step::Kind::kLoop;
+  }
+}
+
+using Generator = ir::Module (*)(uint32_t seed);
+
+void Compare(Generator generate, uint32_t seed, Mode mode, Tally& tally) {
+  Session reference = GuardedSession(Build(generate(seed), Mode::kPlainReference));
   const Executable model =
-      Load(Compile(RandomProgram(seed), mode, seed % 5 == 0 ? DType::kF16 : DType::kF32), mode);
+      Load(Compile(generate(seed), mode, seed % 5 == 0 ? DType::kF16 : DType::kF32), mode);
+  CountLoops(Internals::ProgramOf(model), tally);
   // Guarded device memory is waited for as it is freed, which would hide a missing wait.
   Session optimized = mode == Mode::kCuda && seed % 2 == 0
                           ? Session(model)
@@ -45,29 +64,32 @@ void Compare(uint32_t seed, Mode mode, int& successes) {
         << got.status() << " against " << expected.status();
     if (!expected.ok()) continue;
     ASSERT_TRUE(Agrees(Value::List(*got), Value::List(*expected), 2e-4));
-    ++successes;
+    ++tally.successes;
   }
   ASSERT_TRUE(Agrees(Value::List(*optimized.GetState()), Value::List(*reference.GetState()), 2e-4));
   optimized.ResetState();
   ASSERT_EQ(Internals::PoolOf(optimized).bytes_in_use(), 0);
 }
 
-void CompareShard(int shard, Mode mode, uint32_t count) {
+void CompareShard(Generator generate, int shard, Mode mode, uint32_t count) {
   const uint32_t first = Setting("LIMBER_RANDOM_SEED", 0);
   if (const char* pass = std::getenv("LIMBER_RANDOM_DUMP"); pass && shard == 0) {
     const auto dump = [&](const std::string& name, const ir::Module& module) {
       if (name == pass) std::cout << ir::Print(module);
     };
-    CompileModule(RandomProgram(first), {.after_pass = dump}).IgnoreError();
+    CompileModule(generate(first), {.after_pass = dump}).IgnoreError();
   }
   int programs = 0;
-  int successes = 0;
+  Tally tally;
   for (uint32_t i = shard; i < Setting("LIMBER_RANDOM_PROGRAMS", count); i += kShards, ++programs)
-    Compare(first + i, mode, successes);
+    Compare(generate, first + i, mode, tally);
+  std::cout << programs << " programs, with " << tally.loops_in_regions << " of " << tally.loops
+            << " loops in regions\n";
   if (programs < 20) return;
   // Both outcomes must be common, or the comparison says little.
-  EXPECT_GT(successes, programs * kInputsForEachProgram / 3);
-  EXPECT_LT(successes, programs * kInputsForEachProgram);
+  EXPECT_GT(tally.successes, programs * kInputsForEachProgram / 3);
+  EXPECT_LT(tally.successes, programs * kInputsForEachProgram);
+  EXPECT_GT(tally.loops_in_regions, tally.loops / 2);
 }
 
 std::map<ir::OpKind, int> CountOps(const ir::Module& module) {
@@ -80,18 +102,24 @@ std::map<ir::OpKind, int> CountOps(const ir::Module& module) {
 using RandomProgramTest = ::testing::TestWithParam<int>;
 
 TEST_P(RandomProgramTest, OptimizedJitAgreesWithReference) {
-  CompareShard(GetParam(), Mode::kOptimizedJit, 160);
+  CompareShard(RandomProgram, GetParam(), Mode::kOptimizedJit, 160);
 }
 
-TEST_P(RandomProgramTest, CudaAgreesWithReference) { CompareShard(GetParam(), Mode::kCuda, 80); }
+TEST_P(RandomProgramTest, LoopsAgreeWithReference) {
+  CompareShard(RandomLoopProgram, GetParam(), Mode::kOptimizedJit, 80);
+}
+
+TEST_P(RandomProgramTest, CudaAgreesWithReference) {
+  CompareShard(RandomProgram, GetParam(), Mode::kCuda, 80);
+}
 
 TEST(GeneratorTest, RareProgramsAgree) {
   constexpr uint32_t kInsertsOutOfRange = 5469;
   constexpr uint32_t kBatchesAnEmptyAxis = 19102;
   constexpr uint32_t kSkipsABadBroadcast = 12390;
-  int successes = 0;
+  Tally tally;
   for (const uint32_t seed : {kInsertsOutOfRange, kSkipsABadBroadcast, kBatchesAnEmptyAxis})
-    Compare(seed, Mode::kOptimizedJit, successes);
+    Compare(RandomProgram, seed, Mode::kOptimizedJit, tally);
 }
 
 TEST(GeneratorTest, EveryPrimitiveArisesAndEveryPassHasWork) {

@@ -53,7 +53,7 @@ class Interpreter::Side {
       }
       for (const Word operand : call.integer_arguments)
         in.passed_integers_.push_back(at.integers[operand]);
-      stop_ = in.RunFunction(in.program_.functions[call.function]);
+      stop_ = in.RunFunction(in.FunctionAt(call.function));
     } catch (const std::bad_alloc&) {
       stop_ = Stop::kOutOfMemory;
     }

@@ -34,7 +34,7 @@ absl::Status Interpreter::Run(std::vector<Ref>& values, const RunControl& contro
   control_ = control;
   passed_references_ = values;
   passed_integers_.clear();
-  const Stop stop = RunFunction(program_.functions[function]);
+  const Stop stop = RunFunction(FunctionAt(function));
   values.clear();
   // A check that the device has yet to answer comes before whatever ended the run.
   absl::Status status = placement_.Settle();
@@ -166,6 +166,7 @@ Interpreter::Stop Interpreter::Execute(Cursor at) {
       case Opcode::kReplace: stop = handle(&Interpreter::Put<false>); break;
       case Opcode::kErase: stop = handle(&Interpreter::Erase); break;
       case Opcode::kFork: stop = handle(&Interpreter::Fork); break;
+      default: stop = handle(&Interpreter::EnterRegion); break;
     }
   }
   return stop;
@@ -233,7 +234,7 @@ Interpreter::Stop Interpreter::Call(Cursor& at) {
   NextList(at.pc);
   NextList(at.pc);
   Pass(at, at.pc + 1);
-  const Stop stop = Enter(program_.functions[*at.pc], call);
+  const Stop stop = Enter(FunctionAt(*at.pc), call);
   at = TopFrame();
   return stop;
 }
@@ -242,7 +243,7 @@ Interpreter::Stop Interpreter::TailCall(Cursor& at) {
   const Word* call = frames_.back().call;
   Pass(at, at.pc + 1);
   Leave();
-  const Stop stop = Enter(program_.functions[*at.pc], call);
+  const Stop stop = Enter(FunctionAt(*at.pc), call);
   if (stop == Stop::kNone) at = TopFrame();
   return stop;
 }
@@ -355,8 +356,7 @@ Interpreter::Stop Interpreter::RunKernel(Cursor& at) {
   count = 0;
   for (const Word operand : NextList(at.pc)) parameters[count++] = at.integers[operand];
 
-  const kernels::Launch launch = {
-      buffers, buffer_bytes, parameters, &pool_, threads_, (odd_calls_[site] ^= 1) != 0, stream_};
+  const kernels::Launch launch = LaunchOf(site, buffers, buffer_bytes, parameters);
   const Clock::time_point start = control_.observer ? Clock::now() : Clock::time_point();
   kernels::Outcome outcome = kernels::Outcome::kDone;
   if (stream_ == nullptr || loaded_.is_on_device(kernel)) [[likely]] {

@@ -34,6 +34,7 @@ struct RunControl {
   int64_t max_call_depth = INT64_MAX;
   Observer* observer = nullptr;
   bool may_fork = true;
+  bool may_use_regions = true;  // No run with an observer does.
 };
 
 // Runs a verified program. Frames live on the heap, and once it has run it allocates only from
@@ -85,6 +86,25 @@ class Interpreter {
   using SideTask = absl::FunctionRef<bool(int, const RunControl&, kernels::ThreadPool*)>;
   Stop RunSides(SideTask run);
 
+  // One run of a region, and the vectors that all of them reuse. See regions/run.cc.
+  class RegionRun;
+  struct RegionRoom {
+    std::vector<int64_t> integers;
+    std::vector<kernels::RegionTensor> tensors;
+    std::vector<kernels::RegionMemory> memories;  // The slots, and then those of the inputs.
+    std::vector<Object*> objects;                 // A reference for each of those.
+  };
+
+  const Function& FunctionAt(Word number) const {
+    const bool uses_regions = control_.may_use_regions && control_.observer == nullptr;
+    return (uses_regions ? loaded_.functions_with_regions() : program_.functions)[number];
+  }
+  kernels::Launch LaunchOf(Word site, char* const* buffers, const int64_t* buffer_bytes,
+                           const int64_t* parameters) {
+    return {buffers, buffer_bytes, parameters, &pool_, threads_, (odd_calls_[site] ^= 1) != 0,
+            stream_};
+  }
+
   // Takes its arguments from the passed_ vectors, and leaves its results there.
   Stop RunFunction(const Function& function);
   Stop Execute(Cursor at);
@@ -117,6 +137,7 @@ class Interpreter {
   Stop Put(Cursor& at);
   Stop Erase(Cursor& at);
   Stop Fork(Cursor& at);
+  Stop EnterRegion(Cursor& at);
 
   const LoadedProgram& loaded_;
   const Program& program_;
@@ -134,6 +155,7 @@ class Interpreter {
   std::vector<int64_t> passed_integers_;
   std::vector<Ref> passed_references_;
   std::vector<uint8_t> odd_calls_;  // For each call site.
+  RegionRoom region_room_;
   std::shared_ptr<Side> sides_[2];  // Made at the first fork.
 };
 

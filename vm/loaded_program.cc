@@ -17,9 +17,7 @@ constexpr int64_t kDeviceAlignment = 256;
 absl::StatusOr<std::unique_ptr<const LoadedProgram>> LoadedProgram::Load(
     Program program, const kernels::Backend& backend) {
   std::unique_ptr<LoadedProgram> loaded(new LoadedProgram(std::move(program)));
-  std::vector<const kernels::Kernel*> kernels;
-  for (const kernels::Kernel& kernel : loaded->program_.kernels) kernels.push_back(&kernel);
-  ASSIGN_OR_RETURN(loaded->kernels_, backend.Load(kernels));
+  RETURN_IF_ERROR(loaded->LoadCode(backend));
   const std::optional<Startup>& startup = loaded->program_.startup;
   loaded->host_constants_ = loaded->program_.constants;
   for (const int64_t bytes : startup ? startup->result_bytes : std::vector<int64_t>()) {
@@ -34,6 +32,21 @@ absl::StatusOr<std::unique_ptr<const LoadedProgram>> LoadedProgram::Load(
   if (startup)
     RETURN_IF_ERROR(Prefixed("while computing the model's constants: ", loaded->RunStartup()));
   return loaded;
+}
+
+absl::Status LoadedProgram::LoadCode(const kernels::Backend& backend) {
+  std::vector<const kernels::Kernel*> kernels;
+  for (const kernels::Kernel& kernel : program_.kernels) kernels.push_back(&kernel);
+  regions_ = FindRegions(program_);
+  std::vector<const kernels::Region*> regions;
+  for (const LoopRegion& loop : regions_) regions.push_back(&loop.region);
+  ASSIGN_OR_RETURN(kernels_, backend.Load(kernels, regions));
+  functions_with_regions_ = program_.functions;
+  for (int number = 0; number < Count(kernels_.regions); ++number) {
+    const LoopRegion& loop = regions_[number];
+    functions_with_regions_[loop.function].code[loop.begin] = kFirstRegionOpcode + number;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status LoadedProgram::RunStartup() {

@@ -7,6 +7,7 @@
 #include "kernels/backend.h"
 #include "vm/heap.h"
 #include "vm/program.h"
+#include "vm/regions/find.h"
 
 namespace limber::vm {
 
@@ -29,14 +30,24 @@ class LoadedProgram {
   // empty.
   Ref OnHost(const Ref& part) const;
 
+  // The program's functions, but that the first word of each loop which the back end has taken is
+  // this plus the number of its region.
+  static constexpr Word kFirstRegionOpcode = std::size(kInstructions);
+  const std::vector<Function>& functions_with_regions() const { return functions_with_regions_; }
+  const LoopRegion& region(int number) const { return regions_[number]; }
+  const kernels::LoadedRegion& region_code(int number) const { return *kernels_.regions[number]; }
+
  private:
   explicit LoadedProgram(Program program) : program_(std::move(program)) {}
 
+  absl::Status LoadCode(const kernels::Backend& backend);
   absl::Status UploadConstants();
   // Fills the constants that follow the stored ones.
   absl::Status RunStartup();
 
   const Program program_;
+  std::vector<LoopRegion> regions_;
+  std::vector<Function> functions_with_regions_;
   kernels::LoadedKernels kernels_;
   std::shared_ptr<char> device_constants_;
   std::vector<Ref> constants_;

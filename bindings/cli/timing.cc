@@ -94,6 +94,7 @@ absl::StatusOr<std::string> Profile(Runner run, const Executable& executable, Se
   const vm::Program& program = Internals::ProgramOf(executable);
   const allocator::Pool& pool = Internals::PoolOf(session);
   Internals::ForbidForks(session);
+  Internals::ForbidRegions(session);
   ASSIGN_OR_RETURN(const std::vector<double> plain, TimeRuns(run, kProfileSeconds, 2));
   const double run_us = plain[(plain.size() - 1) / 2];
   const int64_t blocks_before = pool.blocks_allocated();

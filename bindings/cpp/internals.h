@@ -32,8 +32,9 @@ struct Internals {
   static const allocator::Pool& PoolOf(const Session& session);
   // The observer sees later runs, unless they check for NaN. Null removes it.
   static void Observe(Session& session, vm::Observer* observer);
-  // Later runs take the schedule that an observed one does.
+  // With both, later runs take the schedule that an observed one does.
   static void ForbidForks(Session& session);
+  static void ForbidRegions(Session& session);
   // Later runs ask this wherever they can be cancelled, and are if it says so. The last chance
   // is just before a run moves the state on.
   static void CancelWhen(Session& session, std::function<bool(bool is_last_chance)> should_stop);

@@ -149,6 +149,7 @@ struct Session::State {
   std::optional<Machine> machine;
   vm::Observer* observer = nullptr;
   bool may_fork = true;
+  bool may_use_regions = true;
   std::function<bool(bool)> should_stop;
 };
 
@@ -183,8 +184,8 @@ absl::StatusOr<std::vector<Value>> Session::Run(absl::Span<const Value> inputs,
   return state_->machine->Run(
       inputs, options,
       {options.deadline, options.cancelled, state_->should_stop ? &state_->should_stop : nullptr,
-       state_->recursion_limit, options.check_nan ? &nan_check : state_->observer,
-       state_->may_fork});
+       state_->recursion_limit, options.check_nan ? &nan_check : state_->observer, state_->may_fork,
+       state_->may_use_regions});
 }
 
 void Session::SetSeed(uint64_t seed) { state_->keys = RandomKeys(seed); }
@@ -220,6 +221,8 @@ void Internals::Observe(Session& session, vm::Observer* observer) {
 }
 
 void Internals::ForbidForks(Session& session) { session.state_->may_fork = false; }
+
+void Internals::ForbidRegions(Session& session) { session.state_->may_use_regions = false; }
 
 void Internals::CancelWhen(Session& session, std::function<bool(bool)> should_stop) {
   session.state_->should_stop = std::move(should_stop);

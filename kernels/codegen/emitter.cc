@@ -6,10 +6,11 @@ namespace limber::kernels::codegen {
 
 using llvm::Value;
 
-llvm::Function* Emitter::Begin(const std::string& name, llvm::ArrayRef<llvm::Type*> parameters) {
-  llvm::Function* function =
-      llvm::Function::Create(llvm::FunctionType::get(getVoidTy(), parameters, false),
-                             llvm::Function::ExternalLinkage, name, module_);
+llvm::Function* Emitter::Begin(const std::string& name, llvm::ArrayRef<llvm::Type*> parameters,
+                               llvm::Type* result) {
+  llvm::Function* function = llvm::Function::Create(
+      llvm::FunctionType::get(result ? result : getVoidTy(), parameters, false),
+      llvm::Function::ExternalLinkage, name, module_);
   function->addFnAttr(llvm::Attribute::NoUnwind);
   function->addFnAttr("no-builtins");
   function->addFnAttr("min-legal-vector-width", "512");
@@ -93,7 +94,7 @@ void Emitter::If(Value* condition, absl::FunctionRef<void()> then,
 void Emitter::Rarely(Value* condition, absl::FunctionRef<void()> then) {
   llvm::BasicBlock* before = GetInsertBlock();
   If(condition, then);
-  if (before == GetInsertBlock()) return;
+  if (llvm::isa<llvm::ConstantInt>(condition)) return;
   before->getTerminator()->setMetadata(llvm::LLVMContext::MD_prof,
                                        llvm::MDBuilder(getContext()).createUnlikelyBranchWeights());
 }

@@ -19,8 +19,9 @@ class Emitter : public llvm::IRBuilder<> {
 
   llvm::Module& module() const { return module_; }
 
-  // Starts a function that returns nothing.
-  llvm::Function* Begin(const std::string& name, llvm::ArrayRef<llvm::Type*> parameters);
+  // Starts a function. Without a `result`, it returns nothing.
+  llvm::Function* Begin(const std::string& name, llvm::ArrayRef<llvm::Type*> parameters,
+                        llvm::Type* result = nullptr);
 
   // From here on, a sum and the product that feeds it may become one instruction. Nothing else is
   // ever relaxed.
@@ -75,9 +76,9 @@ class Emitter : public llvm::IRBuilder<> {
   void ForPieces(llvm::Value* count, int64_t length,
                  absl::FunctionRef<void(llvm::Value*, llvm::Value*)> body);
 
- private:
   llvm::BasicBlock* NewBlock();
 
+ private:
   llvm::Module& module_;
 };
 

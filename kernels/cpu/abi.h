@@ -8,6 +8,7 @@
 #include <string>
 
 #include "kernels/description.h"
+#include "kernels/region.h"
 
 namespace limber::kernels::cpu {
 
@@ -99,6 +100,12 @@ using DotsFunction = void (*)(const char* row, const char* columns, int64_t colu
 using PackFunction = void (*)(const char* matrix, int64_t stride, int64_t steps, int64_t columns,
                               char* panels);
 inline constexpr int kPackSlackSteps = 16;
+
+// A region. It calls its host through these, and copies with the C library's memmove.
+using RegionFunction = int32_t (*)(const RegionFrame* frame);
+inline constexpr char kReserveName[] = "limber_region_reserve";
+inline constexpr char kCallName[] = "limber_region_call";
+inline constexpr char kPollName[] = "limber_region_poll";
 
 inline std::string TileName(WeightKind weights, int rows, int panels) {
   return "tile_" + weights.Name() + "_" + std::to_string(rows) + "x" + std::to_string(panels);

@@ -1,6 +1,7 @@
 #include "kernels/cpu/backend.h"
 
 #include <map>
+#include <set>
 
 #include "kernels/codegen/version.h"
 #include "kernels/cpu/map_kernel.h"
@@ -13,46 +14,65 @@
 namespace limber::kernels::cpu {
 namespace {
 
-// One object to find or compile: a kernel's loop nest, or else the tiles for a kind of weights.
+// One object to find or compile: a kernel's loop nest, a region, or the tiles for a kind of
+// weights.
 struct Unit {
-  const Kernel* kernel = nullptr;
-  WeightKind weights = {};
+  std::string content;  // All that its code depends on, besides the machine.
+  std::function<absl::StatusOr<std::string>()> compile;
 };
+using Units = std::map<std::string, Unit>;  // By name, so that equal ones share their code.
 
 std::string SymbolOf(const Kernel& kernel) {
   return absl::StrCat(Summarize(kernel), ".",
                       absl::Hex(StableHash(Encode(kernel)), absl::kZeroPad16));
 }
 
-std::string KeyOf(const Unit& unit, const Target& target) {
-  const uint64_t machine = StableHash(absl::StrCat(
-      target.triple, " ", target.features, " ", target.vector_bits, " ", target.vector_registers));
-  const std::string what = unit.kernel ? Encode(*unit.kernel) : unit.weights.Name();
-  return absl::StrCat(codegen::GeneratorVersion(), " ", target.cpu, " ", machine, " ", what.size(),
-                      " ", what);
+// It sorts first, as one of the slowest to compile.
+std::string SymbolOf(const Region& region) {
+  return absl::StrCat(".region.", absl::Hex(StableHash(Encode(region)), absl::kZeroPad16));
 }
 
-// By name, so that equal kernels share their code.
-std::map<std::string, Unit> UnitsOf(KernelList kernels) {
-  std::map<std::string, Unit> units;
+std::set<WeightKind> WeightKindsOf(KernelList kernels) {
+  std::set<WeightKind> kinds;
   for (const Kernel* kernel : kernels) {
-    if (!kernel->routine) units[SymbolOf(*kernel)] = {kernel};
-    for (const Product& product : kernel->products) {
-      const WeightKind weights = WeightKind::Of(*kernel, product);
-      units[absl::StrCat(" ", weights.Name())] = {nullptr, weights};  // First, as the slowest.
-    }
+    for (const Product& product : kernel->products) kinds.insert(WeightKind::Of(*kernel, product));
+  }
+  return kinds;
+}
+
+Units UnitsOf(KernelList kernels, RegionList regions, const Target& target) {
+  Units units;
+  // The tiles come first, as the slowest.
+  for (const WeightKind weights : WeightKindsOf(kernels))
+    units[" " + weights.Name()] = {weights.Name(),
+                                   [=, &target] { return CompileTiles(weights, target); }};
+  for (const Kernel* kernel : kernels) {
+    if (kernel->routine) continue;
+    const std::string name = SymbolOf(*kernel);
+    units[name] = {Encode(*kernel), [=, &target] { return CompileKernel(*kernel, name, target); }};
+  }
+  for (const Region* region : regions) {
+    const std::string name = SymbolOf(*region);
+    units[name] = {Encode(*region), [=, &target] {
+                     std::vector<std::string> callees;
+                     for (const Kernel* kernel : region->calls)
+                       callees.push_back(SymbolOf(*kernel));
+                     return CompileRegion(*region, name, callees, target);
+                   }};
   }
   return units;
 }
 
-absl::StatusOr<std::vector<std::string>> FindOrCompile(const std::map<std::string, Unit>& units,
+absl::StatusOr<std::vector<std::string>> FindOrCompile(const Units& units,
                                                        const CpuOptions& options) {
+  const Target& target = options.target;
+  const uint64_t machine = StableHash(absl::StrCat(
+      target.triple, " ", target.features, " ", target.vector_bits, " ", target.vector_registers));
   std::vector<ObjectCache::Recipe> recipes;
   for (const auto& [name, unit] : units) {
-    recipes.push_back({KeyOf(unit, options.target), [&name, &unit, &options] {
-                         return unit.kernel ? CompileKernel(*unit.kernel, name, options.target)
-                                            : CompileTiles(unit.weights, options.target);
-                       }});
+    recipes.push_back({absl::StrCat(codegen::GeneratorVersion(), " ", target.cpu, " ", machine, " ",
+                                    unit.content.size(), " ", unit.content),
+                       unit.compile});
   }
   return ObjectCache(options.cache_folder).FindOrBuild(recipes);
 }
@@ -93,17 +113,27 @@ struct SharedCode {
   TileSets tiles;
 };
 
+class NativeRegion : public LoadedRegion {
+ public:
+  NativeRegion(RegionFunction function, std::shared_ptr<const void> code)
+      : function_(function), code_(std::move(code)) {}
+
+  int Run(const RegionFrame& frame) const override { return function_(&frame); }
+
+ private:
+  RegionFunction function_;
+  std::shared_ptr<const void> code_;
+};
+
 }  // namespace
 
-absl::StatusOr<LoadedKernels> CpuBackend::Load(KernelList kernels) const {
-  const std::map<std::string, Unit> units = UnitsOf(kernels);
-  ASSIGN_OR_RETURN(const std::vector<std::string> objects, FindOrCompile(units, options_));
+absl::StatusOr<LoadedKernels> CpuBackend::Load(KernelList kernels, RegionList regions) const {
+  ASSIGN_OR_RETURN(const std::vector<std::string> objects,
+                   FindOrCompile(UnitsOf(kernels, regions, options_.target), options_));
   const auto code = std::make_shared<SharedCode>();
   ASSIGN_OR_RETURN(code->linked, LinkedCode::Link(objects));
-  for (const auto& [name, unit] : units) {
-    if (unit.kernel != nullptr) continue;
-    ASSIGN_OR_RETURN(code->tiles[unit.weights],
-                     FindTiles(*code->linked, unit.weights, options_.target));
+  for (const WeightKind weights : WeightKindsOf(kernels)) {
+    ASSIGN_OR_RETURN(code->tiles[weights], FindTiles(*code->linked, weights, options_.target));
   }
   LoadedKernels loaded;
   for (const Kernel* kernel : kernels) {
@@ -115,6 +145,10 @@ absl::StatusOr<LoadedKernels> CpuBackend::Load(KernelList kernels) const {
     loaded.kernels.push_back(kernel->products.empty()
                                  ? MakeMapKernel(*kernel, function, code)
                                  : MakeMatMulKernel(*kernel, function, code->tiles, code));
+  }
+  for (const Region* region : regions) {
+    ASSIGN_OR_RETURN(const auto function, Find<RegionFunction>(*code->linked, SymbolOf(*region)));
+    loaded.regions.push_back(std::make_unique<NativeRegion>(function, code));
   }
   return loaded;
 }

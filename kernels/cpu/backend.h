@@ -20,7 +20,7 @@ class CpuBackend : public Backend {
  public:
   explicit CpuBackend(CpuOptions options = {}) : options_(std::move(options)) {}
 
-  absl::StatusOr<LoadedKernels> Load(KernelList kernels) const override;
+  absl::StatusOr<LoadedKernels> Load(KernelList kernels, RegionList regions) const override;
 
  private:
   CpuOptions options_;

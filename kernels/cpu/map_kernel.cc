@@ -2,15 +2,12 @@
 
 #include <algorithm>
 
+#include "kernels/cpu/map_cost.h"
 #include "kernels/footprint.h"
 #include "support/arithmetic.h"
 
 namespace limber::kernels::cpu {
 namespace {
-
-// In simple operations on one element. A thread is worth its cache traffic at about 5 us of work.
-constexpr double kMinWorkPerThread = 150'000;
-constexpr int kCostOfCostlyFunction = 12;
 
 class MapKernel : public LoadedKernel {
  public:
@@ -19,19 +16,8 @@ class MapKernel : public LoadedKernel {
         footprint_(kernel),
         function_(function),
         code_(std::move(code)),
-        is_ordered_(IsOrdered(kernel)) {
-    const std::vector<VariableSet> free = FreeVariables(kernel);
-    for (int n = 0; n < Count(kernel.nodes); ++n) {
-      const Node& node = kernel.nodes[n];
-      work_per_point_ +=
-          node.kind == NodeKind::kApply && InfoOf(node.fn).is_costly ? kCostOfCostlyFunction : 1;
-      if (node.kind != NodeKind::kReduce) continue;
-      const bool for_each_point = free[n] >> (kernel.rank - 1) & 1;
-      if (for_each_point && node.variables.size() > point_loops_.size())
-        point_loops_ = node.variables;
-      reduces_rows_ |= !for_each_point;
-    }
-  }
+        is_ordered_(IsOrdered(kernel)),
+        cost_(kernel) {}
 
   Outcome Run(const Launch& launch) const override {
     const std::optional<Domain> domain = footprint_.Check(launch);
@@ -44,7 +30,7 @@ class MapKernel : public LoadedKernel {
       function_(launch.buffers, launch.parameters, &whole);
       return Outcome::kDone;
     }
-    const bool by_rows = reduces_rows_ || domain->rows >= int64_t{4} * threads ||
+    const bool by_rows = cost_.reduces_rows || domain->rows >= int64_t{4} * threads ||
                          domain->columns < int64_t{kPanelWidth} * threads;
     const int parts =
         by_rows ? static_cast<int>(std::min<int64_t>(threads, domain->rows)) : threads;
@@ -58,12 +44,12 @@ class MapKernel : public LoadedKernel {
 
  private:
   int UsefulThreads(const Launch& launch, const Domain& domain) const {
-    double work =
-        work_per_point_ * static_cast<double>(domain.rows) * static_cast<double>(domain.columns);
-    for (const int v : point_loops_)
+    double work = static_cast<double>(cost_.per_point) * static_cast<double>(domain.rows) *
+                  static_cast<double>(domain.columns);
+    for (const int v : cost_.point_loops)
       work *= static_cast<double>(kernel_.extents[v].Resolve(launch.parameters));
     return static_cast<int>(
-        std::clamp<double>(work / kMinWorkPerThread, 1, launch.threads->size()));
+        std::clamp<double>(work / MapCost::kMinWorkPerThread, 1, launch.threads->size()));
   }
 
   const Kernel& kernel_;
@@ -71,9 +57,7 @@ class MapKernel : public LoadedKernel {
   PatchFunction function_;
   std::shared_ptr<const void> code_;
   bool is_ordered_;
-  bool reduces_rows_ = false;     // Splitting the columns would repeat these reductions.
-  std::vector<int> point_loops_;  // The variables of the deepest reduction run for each point.
-  double work_per_point_ = 0;
+  MapCost cost_;
 };
 
 }  // namespace

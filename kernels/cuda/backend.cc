@@ -53,7 +53,7 @@ absl::StatusOr<std::unique_ptr<LoadedKernel>> LoadOnDevice(const Context& contex
 
 }  // namespace
 
-absl::StatusOr<LoadedKernels> CudaBackend::Load(KernelList kernels) const {
+absl::StatusOr<LoadedKernels> CudaBackend::Load(KernelList kernels, RegionList /*regions*/) const {
   ASSIGN_OR_RETURN(const std::shared_ptr<const Context> context, Context::Open());
   StreamSetup setup = {context, {}, std::nullopt, options_.allow_tf32};
   std::vector<const Kernel*> left_over;
@@ -70,7 +70,7 @@ absl::StatusOr<LoadedKernels> CudaBackend::Load(KernelList kernels) const {
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> modules,
                    ObjectCache(options_.cache_folder).FindOrBuild(recipes));
-  ASSIGN_OR_RETURN(LoadedKernels on_host, host_.Load(left_over));
+  ASSIGN_OR_RETURN(LoadedKernels on_host, host_.Load(left_over, {}));
 
   auto next_module = modules.begin();
   auto next_on_host = on_host.kernels.begin();

@@ -21,7 +21,7 @@ class CudaBackend : public Backend {
   CudaBackend(const Backend* host, CudaOptions options)
       : host_(*host), options_(std::move(options)) {}
 
-  absl::StatusOr<LoadedKernels> Load(KernelList kernels) const override;
+  absl::StatusOr<LoadedKernels> Load(KernelList kernels, RegionList regions) const override;
 
  private:
   const Backend& host_;

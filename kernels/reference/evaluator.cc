@@ -186,7 +186,8 @@ std::optional<int> TraceNan(const Kernel& kernel, const Launch& launch) {
   return Evaluation(kernel, launch).TraceNan();
 }
 
-absl::StatusOr<LoadedKernels> ReferenceBackend::Load(KernelList kernels) const {
+absl::StatusOr<LoadedKernels> ReferenceBackend::Load(KernelList kernels,
+                                                     RegionList /*regions*/) const {
   LoadedKernels loaded;
   for (const Kernel* kernel : kernels) loaded.kernels.push_back(LoadReference(*kernel));
   return loaded;

@@ -17,7 +17,7 @@ std::optional<int> TraceNan(const Kernel& kernel, const Launch& launch);
 
 class ReferenceBackend : public Backend {
  public:
-  absl::StatusOr<LoadedKernels> Load(KernelList kernels) const override;
+  absl::StatusOr<LoadedKernels> Load(KernelList kernels, RegionList regions) const override;
 };
 
 }  // namespace limber::kernels

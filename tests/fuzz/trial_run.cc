@@ -45,8 +45,9 @@ class BoundedBackend : public kernels::Backend {
  public:
   explicit BoundedBackend(const Backend& inner) : inner_(inner) {}
 
-  absl::StatusOr<kernels::LoadedKernels> Load(kernels::KernelList kernels) const override {
-    ASSIGN_OR_RETURN(kernels::LoadedKernels loaded, inner_.Load(kernels));
+  absl::StatusOr<kernels::LoadedKernels> Load(kernels::KernelList kernels,
+                                              kernels::RegionList regions) const override {
+    ASSIGN_OR_RETURN(kernels::LoadedKernels loaded, inner_.Load(kernels, regions));
     for (size_t k = 0; k < kernels.size(); ++k)
       loaded.kernels[k] =
           std::make_unique<BoundedKernel>(*kernels[k], std::move(loaded.kernels[k]));

@@ -18,6 +18,7 @@
 #include "compiler/states.h"
 #include "support/status.h"
 #include "tests/harness/graph.h"
+#include "tests/harness/random_loops.h"
 
 namespace limber::ops {
 namespace {
@@ -31,17 +32,21 @@ class Generator {
   explicit Generator(uint32_t seed)
       : random_(seed), graph_({.simplify = false}), c_(graph_.composer()) {}
 
-  ir::Module Run() && {
+  ir::Module Run(bool has_only_a_loop) && {
     floats_ = {graph_.Input("x", DType::kF32, {-1, -1, kWidth}),
                graph_.Input("y", DType::kF32, {-1, -1})};
     integers_ = {graph_.Input("ids", DType::kI64, {-1})};
     numbers_ = {ReadDim(graph_.Input("n", DType::kI64, {})), floats_[0].dim(0), floats_[1].dim(1)};
     const Tensor cache = graph_.Input("cache", DType::kF32, {2, -1, 3});
-    Extend(4 + Below(8));
+    if (!has_only_a_loop) Extend(4 + Below(8));
     const Tensor grown = Concat({cache, Partner({2, 1, 3})}, 1);
-    const Items outputs = {grown,         Sum(grown, {1}), floats_.back(),
-                           Pick(floats_), Pick(floats_),   integers_.back(),
-                           Idiom(),       Nest(),          Extra()};
+    Items outputs = {grown};
+    if (!has_only_a_loop) {
+      outputs = {grown,         Sum(grown, {1}), floats_.back(),
+                 Pick(floats_), Pick(floats_),   integers_.back(),
+                 Idiom(),       Nest(),          Extra()};
+    }
+    outputs.emplace_back(Loop());
     ir::Module module = std::move(graph_).Finish(outputs);
     LIMBER_CHECK(TieStates({{"cache", "0"}}, module).ok());
     return module;
@@ -223,6 +228,11 @@ class Generator {
                                &Generator::UseLargeTable, &Generator::AttendToRepeats,
                                &Generator::JoinMany};
     const Tensor y = (this->*kSteps[Below(std::size(kSteps))])(floats_[0]);
+    return c_.TakeFailure() ? floats_[0] : y;
+  }
+
+  Tensor Loop() {
+    const Tensor y = testing::RandomLoop(graph_, {floats_[0], integers_[0], numbers_[0]}, random_);
     return c_.TakeFailure() ? floats_[0] : y;
   }
 
@@ -626,7 +636,8 @@ class Generator {
 
 namespace limber::testing {
 
-ir::Module RandomProgram(uint32_t seed) { return ops::Generator(seed).Run(); }
+ir::Module RandomProgram(uint32_t seed) { return ops::Generator(seed).Run(false); }
+ir::Module RandomLoopProgram(uint32_t seed) { return ops::Generator(seed).Run(true); }
 
 std::vector<Value> RandomState(uint32_t seed) {
   std::mt19937 random(seed);

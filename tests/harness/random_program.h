@@ -15,6 +15,8 @@ namespace limber::testing {
 
 // Built with no simplification at all.
 ir::Module RandomProgram(uint32_t seed);
+// One with the same inputs and state, and nothing but a loop from random_loops.h.
+ir::Module RandomLoopProgram(uint32_t seed);
 
 // A first state for any random program.
 std::vector<Value> RandomState(uint32_t seed);

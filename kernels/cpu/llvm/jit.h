@@ -19,6 +19,10 @@ const Target& HostTarget();
 // These give relocatable objects. Any number of threads may call them at once.
 absl::StatusOr<std::string> CompileKernel(const Kernel& kernel, const std::string& symbol,
                                           const Target& target);
+// `callees` has the symbol of each call's kernel.
+absl::StatusOr<std::string> CompileRegion(const Region& region, const std::string& symbol,
+                                          absl::Span<const std::string> callees,
+                                          const Target& target);
 absl::StatusOr<std::string> CompileTiles(WeightKind weights, const Target& target);
 
 // Objects linked into this process by ORC. Their code lives as long as this does.

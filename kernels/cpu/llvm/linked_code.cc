@@ -1,6 +1,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <fstream>
 
 #include "kernels/codegen/scalar_fns.h"
@@ -23,6 +24,15 @@ absl::Status ToStatus(llvm::Error error) {
 double FloatHelper(int32_t fn, double a, double b) {
   return EvaluateFloat(static_cast<ScalarFn>(fn), a, b);
 }
+
+int64_t Reserve(RegionHost* host, RegionMemory* slot, int64_t bytes, int64_t grows) {
+  return host->Reserve(*slot, bytes, grows != 0);
+}
+int64_t Call(RegionHost* host, int64_t call, char* const* buffers, const int64_t* buffer_bytes,
+             const int64_t* parameters) {
+  return host->Call(static_cast<int>(call), buffers, buffer_bytes, parameters);
+}
+int64_t Poll(RegionHost* host) { return host->Poll(); }
 
 // Lists each function in the file where `perf` looks for the names of generated code.
 class PerfMapWriter : public orc::ObjectLinkingLayer::Plugin {
@@ -83,10 +93,17 @@ absl::StatusOr<std::unique_ptr<LinkedCode>> LinkedCode::Link(
           .create();
   if (!created) return ToStatus(created.takeError());
   orc::LLJIT& jit = **created;
-  const orc::ExecutorSymbolDef helper(orc::ExecutorAddr::fromPtr(FloatHelper),
-                                      llvm::JITSymbolFlags::Exported);
-  RETURN_IF_ERROR(ToStatus(jit.getMainJITDylib().define(
-      orc::absoluteSymbols({{jit.mangleAndIntern(codegen::kFloatHelperName), helper}}))));
+  orc::SymbolMap helpers;
+  const auto offer = [&](const char* name, auto* function) {
+    helpers[jit.mangleAndIntern(name)] = {orc::ExecutorAddr::fromPtr(function),
+                                          llvm::JITSymbolFlags::Exported};
+  };
+  offer(codegen::kFloatHelperName, FloatHelper);
+  offer(kReserveName, Reserve);
+  offer(kCallName, Call);
+  offer(kPollName, Poll);
+  offer("memmove", std::memmove);
+  RETURN_IF_ERROR(ToStatus(jit.getMainJITDylib().define(orc::absoluteSymbols(std::move(helpers)))));
   for (const std::string& object : objects) {
     RETURN_IF_ERROR(ToStatus(jit.addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object))));
   }

@@ -4,6 +4,7 @@
 #include "kernels/codegen/compile.h"
 #include "kernels/cpu/llvm/jit.h"
 #include "kernels/cpu/llvm/loop_nest.h"
+#include "kernels/cpu/llvm/region_code.h"
 #include "kernels/cpu/llvm/tiles.h"
 #include "llvm/Support/TargetSelect.h"
 #include "llvm/TargetParser/Host.h"
@@ -51,6 +52,13 @@ absl::StatusOr<std::string> CompileKernel(const Kernel& kernel, const std::strin
                                           const Target& target) {
   return CompileObject(target,
                        [&](llvm::Module& module) { EmitLoopNest(kernel, target, symbol, module); });
+}
+
+absl::StatusOr<std::string> CompileRegion(const Region& region, const std::string& symbol,
+                                          absl::Span<const std::string> callees,
+                                          const Target& target) {
+  return CompileObject(target,
+                       [&](llvm::Module& module) { EmitRegion(region, symbol, callees, module); });
 }
 
 absl::StatusOr<std::string> CompileTiles(WeightKind weights, const Target& target) {

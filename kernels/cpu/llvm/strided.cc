@@ -55,6 +55,7 @@ void EmitDots(Emitter& e) {
   llvm::Function* function =
       e.Begin(kDotsName, {e.getPtrTy(), e.getPtrTy(), number, number, number, e.getPtrTy()});
   Value* count = function->getArg(4);
+  Value* ahead = e.CreateMul(function->getArg(2), e.Int(int64_t{2} * kColumns));
   llvm::Type* vector = Emitter::VectorOf(e.getFloatTy(), kPanelWidth);
   e.For(e.Int(0), count, kColumns, [&](Value* first) {
     std::vector<Value*> columns;
@@ -71,6 +72,10 @@ void EmitDots(Emitter& e) {
       ForRuns(e, begin, end, kPanelWidth, [&](Value* k, Value* mask) {
         Value* row = LoadFloats(e, function->getArg(0), k, kPanelWidth, mask);
         for (int c = 0; c < kColumns; ++c) {
+          // Short columns that lie far apart, as one head's keys do, defeat the hardware.
+          e.CreateIntrinsic(llvm::Intrinsic::prefetch, {e.getPtrTy()},
+                            {e.CreateGEP(e.getFloatTy(), e.Offset(columns[c], ahead), k),
+                             e.getInt32(0), e.getInt32(3), e.getInt32(1)});
           e.Set(sums[c], e.MultiplyAdd(row, LoadFloats(e, columns[c], k, kPanelWidth, mask),
                                        e.Get(sums[c])));
         }
