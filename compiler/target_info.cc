@@ -40,19 +40,22 @@ constexpr TargetInfo kCpu = {.target = vm::Target::kCpu,
                              .rows_in_chunk = 192,
                              .paired_weight_bytes = {1 << 10, 768 << 10},
                              .least_narrow_elements = 4096,
+                             .least_screened_elements = 1 << 16,
                              .least_product_depth = 16,
                              .least_folded_size = 32,
                              .packs_float32 = true,
                              .take = TakeOnCpu};
 
-constexpr TargetInfo kCuda = {.target = vm::Target::kCuda,
-                              .rows_in_chunk = 4096,
-                              .paired_weight_bytes = {1, 0},  // A session has one stream.
-                              .least_narrow_elements = 4096,
-                              .least_product_depth = 16,
-                              .least_folded_size = 32,
-                              .packs_float32 = false,
-                              .take = TakeNothing};
+constexpr TargetInfo kCuda = {
+    .target = vm::Target::kCuda,
+    .rows_in_chunk = 4096,
+    .paired_weight_bytes = {1, 0},  // A session has one stream.
+    .least_narrow_elements = 4096,
+    .least_screened_elements = INT64_MAX,  // It would wait for the device.
+    .least_product_depth = 16,
+    .least_folded_size = 32,
+    .packs_float32 = false,
+    .take = TakeNothing};
 
 }  // namespace
 

@@ -27,6 +27,10 @@ struct TargetInfo {
   // Smaller matrices stay in the first-level cache as they are, so narrowing gains nothing.
   int64_t least_narrow_elements;
 
+  // An argmax is found through 8-bit bounds if its product has this many weights. Fewer are read
+  // faster than the extra steps run.
+  int64_t least_screened_elements;
+
   // Below this depth, a matmul does not repay its own pass over the results.
   int64_t least_product_depth;
   // With less depth or fewer columns, halving a product does not repay a pass over its inputs.

@@ -56,6 +56,7 @@ const TargetInfo& SmallTarget() {
     TargetInfo target = TargetInfo::Of(vm::Target::kCpu);
     target.rows_in_chunk = 4;
     target.least_narrow_elements = 8;
+    target.least_screened_elements = 128;
     target.least_product_depth = 2;
     target.least_folded_size = 2;
     target.paired_weight_bytes = {16, 1024};
@@ -79,7 +80,8 @@ std::string Tidied(const Example& example, ir::Module module) {
 
 ir::Module Transformed(const Example& example) {
   ir::Module module = Parsed(example.before);
-  const passes::Options options = {SmallTarget(), DType::kF16};
+  const passes::Options options = {SmallTarget(),
+                                   example.pass == "narrow_weights" ? DType::kF16 : DType::kF32};
   if (example.pass == "pair_loops") RunPass("fuse", module, options);
   RunPass(example.pass, module, options);
   EXPECT_EQ(ir::Verify(module), absl::OkStatus());

@@ -3,11 +3,12 @@
 //   table[token] @ w   =>   (table @ w)[token]
 //
 // It applies when the product is not much larger than the weights, as with the vocabularies of
-// characters and phonemes, or with a transducer's.
+// characters and phonemes, or than the table that it replaces, as with an embedding before a cell.
 
 #include "compiler/passes/editing.h"
 #include "compiler/passes/idioms.h"
 #include "compiler/passes/passes.h"
+#include "compiler/passes/weight_matrix.h"
 #include "ir/analysis.h"
 
 namespace limber::passes {
@@ -16,6 +17,43 @@ namespace {
 using ir::Value;
 
 constexpr int64_t kMaxRowsOverDepth = 2;
+// An LSTM has four gates, each often as wide as its embedding.
+constexpr int64_t kMaxColumnsOverDepth = 4;
+// These bound what a table adds to the file, and to the time of compiling.
+constexpr int64_t kMaxElements = 8 << 20;
+constexpr int64_t kMaxMultiplications = int64_t{1} << 31;
+
+bool IsWorthATable(int64_t rows, int64_t depth, int64_t columns) {
+  return (rows <= kMaxRowsOverDepth * depth || columns <= kMaxColumnsOverDepth * depth) &&
+         rows * columns <=
+             std::min(kMaxElements, kMaxMultiplications / std::max<int64_t>(depth, 1));
+}
+
+// The builder folds only small products, since its evaluator is slow.
+Value* Multiply(ops::Composer& c, Value* table, Value* weights) {
+  const std::optional<WeightMatrix> lhs = WeightMatrix::Of(table);
+  const std::optional<WeightMatrix> rhs = WeightMatrix::Of(weights);
+  if (!lhs || !rhs) return c.MatMul(table, weights);
+  const int64_t rows = lhs->depth();
+  const int64_t columns = rhs->columns();
+  std::vector<double> dense;
+  for (int64_t k = 0; k < rhs->depth(); ++k) {
+    for (int64_t column = 0; column < columns; ++column) dense.push_back(rhs->At(k, column));
+  }
+  char* data = nullptr;
+  const Bytes product = Bytes::Allocate(4 * rows * columns, &data);
+  std::vector<double> sums;
+  for (int64_t row = 0; row < rows; ++row) {
+    sums.assign(columns, 0);
+    for (int64_t k = 0; k < rhs->depth(); ++k) {
+      const double factor = lhs->At(row, k);
+      for (int64_t column = 0; column < columns; ++column)
+        sums[column] += factor * dense[k * columns + column];
+    }
+    std::ranges::copy(sums, reinterpret_cast<float*>(data) + row * columns);
+  }
+  return c.Constant({DType::kF32, {rows, columns}}, product);
+}
 
 // The rows of a table that a matmul's left-hand side is made of.
 struct Lookup {
@@ -42,10 +80,10 @@ std::optional<Lookup> FindLookup(Value* lhs) {
 ops::Tensor Tabulate(ops::Composer& c, ir::MatMulOp matmul) {
   const bool has_weights = !matmul.is_batched() && ir::IsConstant(matmul.rhs());
   const std::optional<Lookup> lookup = has_weights ? FindLookup(matmul.lhs()) : std::nullopt;
-  if (!lookup ||
-      lookup->table->dims().front().constant() > kMaxRowsOverDepth * matmul.depth().constant())
+  if (!lookup || !IsWorthATable(lookup->table->dims().front().constant(), matmul.depth().constant(),
+                                matmul.rhs()->dims().back().constant()))
     return {};
-  Value* rows = c.MatMul(lookup->table, matmul.rhs());
+  Value* rows = Multiply(c, lookup->table, matmul.rhs());
   if (!ir::IsConstant(rows)) return {};
   if (lookup->gather) rows = c.Gather(rows, 0, lookup->gather.indices());
   return {c,

@@ -2,8 +2,8 @@
 // Tiles fill a patch's products, and the epilogue takes each few rows as soon as they are complete.
 // So the products never reach memory, and the epilogue's stores drain behind the next tile.
 //
-// With a few rows, every other call walks the patches backwards, starting with the weights that
-// the last call left in the cache.
+// With a few rows, every other call walks the patches, products and panels backwards, starting with
+// the weights that the last call left in the cache.
 
 #include "kernels/cpu/matmul_kernel.h"
 
@@ -75,6 +75,16 @@ class NonzeroSteps {
   int32_t* begin_ = lists_;
   int32_t* end_ = lists_;
 };
+
+// The weights that follow product p's of the columns from `begin` to `end`. After the last patch
+// comes the first, of the next band or the next call.
+const char* Upcoming(absl::Span<const Operands> operands, int p, const Patch& band, int64_t begin,
+                     int64_t end) {
+  const bool is_last = p + 1 == Count(operands);
+  const Operands& next = operands[is_last ? 0 : p + 1];
+  const int64_t column = !is_last ? begin : end < band.column_end ? end : band.column_begin;
+  return next.steps > 0 && next.is_packed ? next.PanelOf(column) : nullptr;
+}
 
 class MatMulKernel : public LoadedKernel {
  public:
@@ -170,6 +180,7 @@ class MatMulKernel : public LoadedKernel {
     const int64_t per_step = format.depth_of_step;
     in.tiles = tiles_[index];
     in.nonzero_steps = nullptr;
+    in.upcoming = nullptr;
     in.steps = product.depth.Resolve(launch.parameters) >> std::countr_zero<uint64_t>(per_step);
     if (in.steps <= 0) return;
     in.is_packed = product.layout == Layout::kPanels;
@@ -213,24 +224,25 @@ class MatMulKernel : public LoadedKernel {
     Operands operands[kMaxProducts];
     NonzeroSteps nonzero_steps;
     const int count = Count(kernel_.products);
+    const TileSet& tiles = *tiles_[0];
+    const int64_t rows = band.row_end - band.row_begin;
+    const bool few_rows = rows <= tiles.max_rows;
+    const bool goes_backwards = launch.odd_call && few_rows && !is_ordered_;
     for (int p = 0; p < count; ++p) {
       Prepare(launch, p, band, operands[p]);
       operands[p].rows_in_call = per_batch;
+      operands[p].goes_backwards = goes_backwards;
       operands[p].reads_many_streams = reads_many_streams_;
       if (per_batch == 1 && operands[p].steps > 0 && kernel_.products[p].skips_zeros)
         nonzero_steps.Find(operands[p]);
     }
 
-    const TileSet& tiles = *tiles_[0];
-    const int64_t rows = band.row_end - band.row_begin;
-    const bool few_rows = rows <= tiles.max_rows;
     int64_t widest = few_rows ? kFewRowsPatchPanels : kManyRowsPatchPanels;
     const int64_t tile_panels = few_rows ? tiles.max_panels[rows] : tiles.BestPanels();
     if (widest > tile_panels && rows > 2) widest -= widest % tile_panels;
     const EvenPieces patches(CeilDivide(band.column_end - band.column_begin, kPanelWidth), widest);
     for (int64_t i = 0; i < patches.count(); ++i) {
-      const int64_t piece =
-          launch.odd_call && few_rows && !is_ordered_ ? patches.count() - 1 - i : i;
+      const int64_t piece = goes_backwards ? patches.count() - 1 - i : i;
       const int64_t width = patches.Size(piece) * kPanelWidth;
       const int64_t begin = band.column_begin + patches.Start(piece) * kPanelWidth;
       const int64_t end = std::min(band.column_end, begin + width);
@@ -245,15 +257,13 @@ class MatMulKernel : public LoadedKernel {
         epilogue_(launch.buffers, launch.parameters, &done);
       };
       const RowsDone rows_done = run_epilogue;
-      for (int p = 0; p < count; ++p) {
-        // After the last patch comes the first, of the next band or the next call.
-        const Operands& next = operands[p + 1 < count ? p + 1 : 0];
-        const int64_t column = p + 1 < count           ? begin
-                               : end < band.column_end ? end
-                                                       : band.column_begin;
-        operands[p].upcoming = next.steps > 0 && next.is_packed ? next.PanelOf(column) : nullptr;
-        Multiply(operands[p], begin, end - begin,
-                 {results + p * rows * width, rows, width, p + 1 == count ? &rows_done : nullptr});
+      for (int turn = 0; turn < count; ++turn) {
+        const int p = goes_backwards ? count - 1 - turn : turn;
+        if (!few_rows)
+          operands[p].upcoming = Upcoming({operands, kernel_.products.size()}, p, band, begin, end);
+        Multiply(
+            operands[p], begin, end - begin,
+            {results + p * rows * width, rows, width, turn + 1 == count ? &rows_done : nullptr});
       }
     }
   }

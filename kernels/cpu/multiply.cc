@@ -124,7 +124,11 @@ void MultiplyPanels(const Operands& in, Tile& tile, int64_t panels, const Destin
 void MultiplyPacked(const Operands& in, int64_t first, int64_t panels, const Destination& out) {
   const char* start = in.PanelOf(first);
   if (in.rows_in_call == 1 && !in.reads_many_streams && in.nonzero_steps == nullptr) {
-    in.tiles->row(in.rows[0], start, in.steps, panels, out.data);
+    if (!in.goes_backwards) in.tiles->row(in.rows[0], start, in.steps, panels, out.data);
+    for (int64_t p = panels - 1; in.goes_backwards && p >= 0; --p) {
+      in.tiles->row(in.rows[0], start + p * in.steps * in.step_bytes, in.steps, 1,
+                    out.data + p * kPanelWidth);
+    }
     return Complete(out, 0, 1);
   }
   Tile tile = {.rows = in.rows,

@@ -54,6 +54,7 @@ struct Operands {
   // How many share it in the whole call. This chooses the order of sums, so that threads do not.
   int64_t rows_in_call;
   bool reads_many_streams;  // Whether even a single row reads several panels side by side.
+  bool goes_backwards;      // Whether a single row takes the last panel first.
   // If set, the one row is zero but at these steps.
   const int32_t* nonzero_steps;
   int64_t num_nonzero_steps;

@@ -25,10 +25,10 @@ class LoopMaker {
       : graph_(graph), c_(graph.composer()), in_(inputs), random_(random) {}
 
   Tensor Run() {
-    constexpr Tensor (LoopMaker::* kShapes[])() = {&LoopMaker::StackCells,   &LoopMaker::Generate,
-                                                   &LoopMaker::Generate,     &LoopMaker::WalkTable,
-                                                   &LoopMaker::WalkTable,    &LoopMaker::Scan,
-                                                   &LoopMaker::ReadOwnBuffer};
+    constexpr Tensor (LoopMaker::* kShapes[])() = {
+        &LoopMaker::StackCells,    &LoopMaker::Generate,      &LoopMaker::Generate,
+        &LoopMaker::WalkTable,     &LoopMaker::WalkTable,     &LoopMaker::Scan,
+        &LoopMaker::ReadOwnBuffer, &LoopMaker::DecodeGreedily};
     return (this->*kShapes[random_() % std::size(kShapes)])();
   }
 
@@ -165,6 +165,25 @@ class LoopMaker {
                     const Tensor recent = Narrow(flat, 1, flat.dim(1) - back, kWidth);
                     return LoopStep{{ops::Concat({past, Unsqueeze(Tanh(recent + 0.3), 1)}, 1)}};
                   });
+    return Of(last[0]);
+  }
+
+  // Its cell multiplies the frame and the state as one. It carries the best score and not its
+  // token, since two scores could tie.
+  Tensor DecodeGreedily() {
+    const int64_t width = in_.frames.dim(2).constant();
+    const Tensor cell = Weights({width + 32, 32});
+    const Tensor head = Weights({32, 2048});
+    const Tensor frames = Sum(in_.frames, {1});
+    const Dim stop = in_.number;
+    const Items last = BuildLoop(
+        c_, Min(frames.dim(0), 3), 1, {Zeros({1, 32})}, [&](const Dim& t, const Items& carries) {
+          const Tensor h =
+              Tanh(MatMul(ops::Concat({SelectAt(frames, 0, t), Of(carries[0])}, 1), cell));
+          const Tensor token = ArgExtreme(ScalarFn::kMax, MatMul(h, head) * 0.5 + 1, 1);
+          const Tensor score = Sum(h * Take(Transposed(head), Reshape(token, {1}), 0), {1});
+          return LoopStep{{h + score * 0.1}, And(Less(t, stop), Less(ReadDim(token), 2048))};
+        });
     return Of(last[0]);
   }
 

@@ -16,7 +16,8 @@ struct LoopInputs {
 };
 
 // One of the loops that passes and regions look for: a stack of cells, a generator with a prompt, a
-// walk of a tree or a graph, a selective scan, or a loop that reads the end of its growing buffer.
+// walk of a tree or a graph, a selective scan, a loop that reads the end of its growing buffer, or
+// a greedy decoder.
 ops::Tensor RandomLoop(Graph& graph, const LoopInputs& inputs, std::mt19937& random);
 
 }  // namespace limber::testing
