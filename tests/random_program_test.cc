@@ -146,7 +146,7 @@ TEST(GeneratorTest, EveryPrimitiveArisesAndEveryPassHasWork) {
         CompileModule(RandomProgram(seed), {.weights = DType::kF16, .after_pass = after_pass})
             .ok());
   EXPECT_THAT(unseen, ::testing::IsEmpty());
-  EXPECT_THAT(has_changed, ::testing::Each(::testing::Pair(::testing::_, true)));
+  for (const std::string& pass : PassNames()) EXPECT_TRUE(has_changed[pass]) << pass;
 }
 
 TEST(GeneratorTest, ProgramsAgreeWithAnyPassLeftOut) {

@@ -196,22 +196,25 @@ class FailingSource : public allocator::Source {
 };
 
 TEST(SessionTest, AnyAllocationMayFailWithoutALeak) {
-  FailingSource source;
   const Executable model = Rnn();
-  Session session =
-      Internals::NewSession(model, {.threads = 1}, {.source = &source, .recycle = false});
   const Value expected = Session(model).Run({Ids(9)})->front();
   int failures = 0;
-  for (int64_t doomed = 0; source.countdown <= 0; ++doomed) {
-    source.countdown = doomed;
-    const auto outputs = session.Run({Ids(9)});
-    failures += absl::IsResourceExhausted(outputs.status());
-    ASSERT_TRUE(outputs.ok()
-                    ? Agrees(outputs->front(), expected, 0)
-                    : ::testing::AssertionResult(absl::IsResourceExhausted(outputs.status())));
-    ASSERT_EQ(Internals::PoolOf(session).bytes_reserved(), 0);
+  for (const bool uses_regions : {true, false}) {
+    FailingSource source;
+    Session session =
+        Internals::NewSession(model, {.threads = 1}, {.source = &source, .recycle = false});
+    if (!uses_regions) Internals::ForbidRegions(session);
+    for (int64_t doomed = 0; source.countdown <= 0; ++doomed) {
+      source.countdown = doomed;
+      const auto outputs = session.Run({Ids(9)});
+      failures += absl::IsResourceExhausted(outputs.status());
+      ASSERT_TRUE(outputs.ok()
+                      ? Agrees(outputs->front(), expected, 0)
+                      : ::testing::AssertionResult(absl::IsResourceExhausted(outputs.status())));
+      ASSERT_EQ(Internals::PoolOf(session).bytes_reserved(), 0);
+    }
   }
-  EXPECT_GT(failures, 9);
+  EXPECT_GT(failures, 15);
 }
 
 TEST(SessionTest, AMemoryLimitFailsOnlyTheRunThatNeedsMore) {

@@ -241,7 +241,7 @@ def test_an_input_without_a_shape_takes_any_rank_that_works(build, rng):
         compare(model(x=x), {"y": np.maximum(x @ w, 0)})
     with pytest.raises(RefusalError, match="MatMul"):
         model(x=np.float32(1))
-    with pytest.raises(RefusalError, match="input 'x' has rank 6, .* at most 5"):
+    with pytest.raises(RefusalError, match=r"input 'x' has rank 6, .* at most 5"):
         model(x=floats(rng, *[2] * 6))
 
 
