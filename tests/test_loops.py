@@ -133,3 +133,22 @@ def test_an_argmax_through_narrow_weights_is_that_of_the_float32_product(compile
     with np.errstate(invalid="ignore"):
         expected = (x @ w + bias[:, None]).argmax(2)
     compare(model(x=x, bias=bias, n=300), {"y": expected})
+
+
+def test_the_end_of_a_growing_buffer_is_read_where_it_lies(compile_onnx, rng):
+    model = compile_onnx(
+        """g (float[b, t, 4] first, int64 n) => (float[] all) {
+          all = Loop(n, , first) <body = step (int64 i, bool go, float past)
+              => (bool go, float longer) {
+            samples = Reshape(past, flat)
+            recent = Slice(samples, start, end, time)
+            next = Tanh(recent)
+            frame = Unsqueeze(next, time)
+            longer = Concat<axis=1>(past, frame) }> }""",
+        **{"flat": [0, -1], "start": [-6], "end": [-2], "time": [1]},
+    )
+    first = frames = rng.standard_normal((3, 2, 4), np.float32)
+    for _ in range(5):
+        frames = np.hstack([frames, np.tanh(frames.reshape(3, -1)[:, None, -6:-2])])
+    compare(model(first=first, n=5), {"all": frames})
+    assert "Reshape" not in "".join(re.findall(r"; .*", model.inspect("--bytecode")))

@@ -20,8 +20,6 @@ using ir::Op;
 using ir::Value;
 
 constexpr int kMaxSunkDepth = 8;
-// Finding each element of a window by division repays itself up to about this length.
-constexpr int64_t kMaxWindow = 4096;
 
 bool Broadcasts(ir::ViewOp view) {
   for (int axis = 0; axis < view.result()->rank(); ++axis) {
@@ -95,8 +93,14 @@ class Sinker {
  private:
   void Survey(ir::LoopOp loop) {
     const ir::Definitions varying(loop.body());
+    // A guess, which only the speed depends on.
     const auto is_bounded = [&](const Dim& extent) {
-      return !varying.UsedBy(extent) || ProvablyLessEqual(extent, kMaxWindow);
+      const auto late_in_loop = [&](int64_t value) {
+        return extent.Substitute([&](const Atom& symbol) {
+          return varying.Contains(symbol) ? std::optional<Dim>(value) : std::nullopt;
+        });
+      };
+      return late_in_loop(1 << 20) == late_in_loop(1 << 21);
     };
     for (const Op* op : loop.body().ops) {
       const auto view = op->As<ir::ViewOp>();

@@ -29,6 +29,8 @@ constexpr int64_t kMinBandRows = 192;
 
 // In multiplications. Below it, meeting at the barrier costs more than a second thread saves.
 constexpr double kMinWorkPerThread = 24'000;
+// Many rows also have their operands and results pass between the cores' caches.
+constexpr double kMinWorkPerThreadOnManyRows = 200'000;
 
 // Several streams come faster from beyond the second-level cache. They also share the loads of the
 // row, which float16 has no other way to do.
@@ -137,8 +139,10 @@ class MatMulKernel : public LoadedKernel {
     const double rows = batch_rank_ > 0 ? static_cast<double>(domain.rows)
                                         : std::max(1.0, static_cast<double>(domain.rows) / 2);
     const double work = depth * rows * static_cast<double>(domain.columns);
-    if (work < 2 * kMinWorkPerThread || is_ordered_) return 1;
-    return static_cast<int>(std::min<double>(work / kMinWorkPerThread, launch.threads->size()));
+    const bool has_many_rows = batch_rank_ == 0 && domain.rows > int64_t{2} * tiles_[0]->max_rows;
+    const double least = has_many_rows ? kMinWorkPerThreadOnManyRows : kMinWorkPerThread;
+    if (work < 2 * least || is_ordered_) return 1;
+    return static_cast<int>(std::min<double>(work / least, launch.threads->size()));
   }
 
   int64_t RowsPerBatch(const Launch& launch) const {
