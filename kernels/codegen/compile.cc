@@ -33,14 +33,15 @@ void Optimize(llvm::Module& module, llvm::TargetMachine& generator) {
 }  // namespace
 
 absl::StatusOr<std::string> Compile(const Machine& machine, llvm::CodeGenFileType form,
-                                    absl::FunctionRef<void(llvm::Module&)> emit) {
+                                    absl::FunctionRef<void(llvm::Module&)> emit,
+                                    llvm::CodeGenOptLevel effort) {
   std::string complaint;
   const llvm::Target* backend = llvm::TargetRegistry::lookupTarget(machine.triple, complaint);
   if (backend == nullptr)
     return Unsupported("LLVM cannot generate code for ", machine.triple, ": ", complaint);
   const std::unique_ptr<llvm::TargetMachine> generator(
       backend->createTargetMachine(machine.triple, machine.cpu, machine.features, {},
-                                   llvm::Reloc::PIC_, llvm::CodeModel::Small));
+                                   llvm::Reloc::PIC_, llvm::CodeModel::Small, effort));
 
   llvm::LLVMContext context;
   context.setDiscardValueNames(true);

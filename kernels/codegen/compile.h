@@ -21,7 +21,8 @@ struct Machine {
 
 // Has `emit` fill a module, cleans it up, and gives it as an object file or as assembly.
 absl::StatusOr<std::string> Compile(const Machine& machine, llvm::CodeGenFileType form,
-                                    absl::FunctionRef<void(llvm::Module&)> emit);
+                                    absl::FunctionRef<void(llvm::Module&)> emit,
+                                    llvm::CodeGenOptLevel effort = llvm::CodeGenOptLevel::Default);
 
 }  // namespace limber::kernels::codegen
 

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
+#include <vector>
 
 #include "kernels/description.h"
 #include "kernels/region.h"
@@ -59,6 +60,9 @@ struct WeightKind {
 // depend on the threads, do not change the result.
 inline constexpr int64_t kChainSteps = 128;
 
+// The functions for one kind of weights are compiled in these groups, and only as they are needed.
+enum class TileGroup : uint8_t { kManyRows, kStrided, kOneRow, kSparse, kRowFunction };
+
 // A few rows times a few panels. Strides are in bytes.
 struct Tile {
   const char* const* rows = nullptr;
@@ -84,6 +88,17 @@ inline int MaxTileRows(const Target& target) { return std::min(kMaxTileRows, tar
 // One row needs many panels to hide the latency of its sums. More rows have sums enough.
 inline int MaxTilePanels(const Target& target, int rows) {
   return std::min(target.TileBudget() / rows, rows == 1 ? kMaxTilePanels : 4);
+}
+
+// The rows and panels of each tile in a group of tiles.
+inline std::vector<std::pair<int, int>> TileShapes(TileGroup group, const Target& target) {
+  const bool has_many = group == TileGroup::kManyRows;
+  std::vector<std::pair<int, int>> shapes;
+  for (int rows = has_many ? 2 : 1; rows <= (has_many ? MaxTileRows(target) : 1); ++rows) {
+    for (int panels = 1; panels <= MaxTilePanels(target, rows); ++panels)
+      shapes.emplace_back(rows, panels);
+  }
+  return shapes;
 }
 
 // One row times `count` panels that follow one another in memory.

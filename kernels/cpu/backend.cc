@@ -32,20 +32,26 @@ std::string SymbolOf(const Region& region) {
   return absl::StrCat(".region.", absl::Hex(StableHash(Encode(region)), absl::kZeroPad16));
 }
 
-std::set<WeightKind> WeightKindsOf(KernelList kernels) {
-  std::set<WeightKind> kinds;
+using TileNeeds = std::set<std::pair<WeightKind, TileGroup>>;
+
+TileNeeds TileNeedsOf(KernelList kernels, const Target& target) {
+  TileNeeds needs;
   for (const Kernel* kernel : kernels) {
-    for (const Product& product : kernel->products) kinds.insert(WeightKind::Of(*kernel, product));
+    for (const Product& product : kernel->products) {
+      for (const TileGroup group : TileGroupsOf(*kernel, product, target))
+        needs.emplace(WeightKind::Of(*kernel, product), group);
+    }
   }
-  return kinds;
+  return needs;
 }
 
 Units UnitsOf(KernelList kernels, RegionList regions, const Target& target) {
   Units units;
   // The tiles come first, as the slowest.
-  for (const WeightKind weights : WeightKindsOf(kernels))
-    units[" " + weights.Name()] = {weights.Name(),
-                                   [=, &target] { return CompileTiles(weights, target); }};
+  for (const auto& [weights, group] : TileNeedsOf(kernels, target)) {
+    const std::string name = absl::StrCat(" ", static_cast<int>(group), weights.Name());
+    units[name] = {name, [=, &target] { return CompileTiles(weights, group, target); }};
+  }
   for (const Kernel* kernel : kernels) {
     if (kernel->routine) continue;
     const std::string name = SymbolOf(*kernel);
@@ -83,28 +89,28 @@ absl::StatusOr<Function> Find(LinkedCode& code, const std::string& symbol) {
   return reinterpret_cast<Function>(address);
 }
 
-absl::StatusOr<TileSet> FindTiles(LinkedCode& code, WeightKind weights, const Target& target) {
-  TileSet tiles;
+absl::Status FindTiles(LinkedCode& code, WeightKind weights, TileGroup group, const Target& target,
+                       TileSet& tiles) {
   tiles.prefers_many_streams = target.prefers_many_streams;
   tiles.max_rows = MaxTileRows(target);
-  for (int rows = 1; rows <= tiles.max_rows; ++rows) {
+  for (int rows = 1; rows <= tiles.max_rows; ++rows)
     tiles.max_panels[rows] = MaxTilePanels(target, rows);
-    for (int panels = 1; panels <= tiles.max_panels[rows]; ++panels) {
-      ASSIGN_OR_RETURN(tiles.functions[rows][panels],
-                       Find<TileFunction>(code, TileName(weights, rows, panels)));
-    }
-  }
-  for (int panels = 1; panels <= tiles.max_panels[1]; ++panels) {
-    ASSIGN_OR_RETURN(tiles.sparse[panels],
-                     Find<TileFunction>(code, SparseTileName(weights, panels)));
-  }
-  ASSIGN_OR_RETURN(tiles.row, Find<RowFunction>(code, RowName(weights)));
-  if (weights.type == DType::kF32) {
+  if (group == TileGroup::kRowFunction) {
+    ASSIGN_OR_RETURN(tiles.row, Find<RowFunction>(code, RowName(weights)));
+  } else if (group == TileGroup::kStrided) {
     ASSIGN_OR_RETURN(tiles.pack_rows, Find<PackFunction>(code, kPackRowsName));
     ASSIGN_OR_RETURN(tiles.pack_columns, Find<PackFunction>(code, kPackColumnsName));
     ASSIGN_OR_RETURN(tiles.dots, Find<DotsFunction>(code, kDotsName));
+  } else {
+    const bool is_sparse = group == TileGroup::kSparse;
+    for (const auto& [rows, panels] : TileShapes(group, target)) {
+      const std::string name =
+          is_sparse ? SparseTileName(weights, panels) : TileName(weights, rows, panels);
+      TileFunction& function = is_sparse ? tiles.sparse[panels] : tiles.functions[rows][panels];
+      ASSIGN_OR_RETURN(function, Find<TileFunction>(code, name));
+    }
   }
-  return tiles;
+  return absl::OkStatus();
 }
 
 // What the kernels of one executable share, and keep alive.
@@ -132,9 +138,9 @@ absl::StatusOr<LoadedKernels> CpuBackend::Load(KernelList kernels, RegionList re
                    FindOrCompile(UnitsOf(kernels, regions, options_.target), options_));
   const auto code = std::make_shared<SharedCode>();
   ASSIGN_OR_RETURN(code->linked, LinkedCode::Link(objects));
-  for (const WeightKind weights : WeightKindsOf(kernels)) {
-    ASSIGN_OR_RETURN(code->tiles[weights], FindTiles(*code->linked, weights, options_.target));
-  }
+  for (const auto& [weights, group] : TileNeedsOf(kernels, options_.target))
+    RETURN_IF_ERROR(
+        FindTiles(*code->linked, weights, group, options_.target, code->tiles[weights]));
   LoadedKernels loaded;
   for (const Kernel* kernel : kernels) {
     if (kernel->routine) {

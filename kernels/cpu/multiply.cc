@@ -196,6 +196,20 @@ void MultiplyStrided(const Operands& in, int64_t first, int64_t columns, const D
 
 }  // namespace
 
+std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product,
+                                    const Target& target) {
+  const bool is_packed = product.layout == Layout::kPanels;
+  const bool has_one_row =
+      std::all_of(kernel.extents.begin(), kernel.extents.begin() + kernel.rank - 1,
+                  [](const Size& extent) { return extent.Is(1); });
+  std::vector<TileGroup> groups = {is_packed ? TileGroup::kRowFunction : TileGroup::kStrided};
+  if (!has_one_row) groups.push_back(TileGroup::kManyRows);
+  if (!has_one_row || !is_packed || target.prefers_many_streams)
+    groups.push_back(TileGroup::kOneRow);
+  if (product.skips_zeros) groups.push_back(TileGroup::kSparse);
+  return groups;
+}
+
 void Multiply(const Operands& in, int64_t first_column, int64_t columns, const Destination& out) {
   if (in.steps <= 0) {
     std::fill_n(out.data, out.rows * out.row_stride, 0.0F);

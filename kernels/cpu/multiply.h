@@ -36,6 +36,10 @@ struct TileSet {
 };
 using TileSets = std::map<WeightKind, TileSet>;
 
+// The groups that Multiply may call for a product of this kernel.
+std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product,
+                                    const Target& target);
+
 inline constexpr int64_t kMaxBandRows = 384;
 
 // Rows that share their right-hand side.

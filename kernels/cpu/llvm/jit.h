@@ -23,7 +23,7 @@ absl::StatusOr<std::string> CompileKernel(const Kernel& kernel, const std::strin
 absl::StatusOr<std::string> CompileRegion(const Region& region, const std::string& symbol,
                                           absl::Span<const std::string> callees,
                                           const Target& target);
-absl::StatusOr<std::string> CompileTiles(WeightKind weights, const Target& target);
+absl::StatusOr<std::string> CompileTiles(WeightKind weights, TileGroup group, const Target& target);
 
 // Objects linked into this process by ORC. Their code lives as long as this does.
 class LinkedCode {

@@ -34,11 +34,12 @@ Target DetectHost() {
   return target;
 }
 
-absl::StatusOr<std::string> CompileObject(const Target& target,
-                                          absl::FunctionRef<void(llvm::Module&)> emit) {
+absl::StatusOr<std::string> CompileObject(
+    const Target& target, absl::FunctionRef<void(llvm::Module&)> emit,
+    llvm::CodeGenOptLevel effort = llvm::CodeGenOptLevel::Default) {
   HostTarget();  // Registers the native back end.
   return codegen::Compile({target.triple, target.cpu, target.features},
-                          llvm::CodeGenFileType::ObjectFile, emit);
+                          llvm::CodeGenFileType::ObjectFile, emit, effort);
 }
 
 }  // namespace
@@ -57,12 +58,18 @@ absl::StatusOr<std::string> CompileKernel(const Kernel& kernel, const std::strin
 absl::StatusOr<std::string> CompileRegion(const Region& region, const std::string& symbol,
                                           absl::Span<const std::string> callees,
                                           const Target& target) {
-  return CompileObject(target,
-                       [&](llvm::Module& module) { EmitRegion(region, symbol, callees, module); });
+  // A loop of so many calls spends its time in them, and careful code would slow every cold start.
+  constexpr size_t kMaxCallsWorthEffort = 12;
+  return CompileObject(
+      target, [&](llvm::Module& module) { EmitRegion(region, symbol, callees, module); },
+      region.calls.size() <= kMaxCallsWorthEffort ? llvm::CodeGenOptLevel::Default
+                                                  : llvm::CodeGenOptLevel::None);
 }
 
-absl::StatusOr<std::string> CompileTiles(WeightKind weights, const Target& target) {
-  return CompileObject(target, [&](llvm::Module& module) { EmitTiles(weights, target, module); });
+absl::StatusOr<std::string> CompileTiles(WeightKind weights, TileGroup group,
+                                         const Target& target) {
+  return CompileObject(target,
+                       [&](llvm::Module& module) { EmitTiles(weights, group, target, module); });
 }
 
 }  // namespace limber::kernels::cpu

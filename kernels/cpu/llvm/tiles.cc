@@ -181,17 +181,17 @@ void EmitRow(Emitter& e, const Arithmetic& math, const std::string& name) {
 
 }  // namespace
 
-void EmitTiles(WeightKind weights, const Target& target, llvm::Module& module) {
+void EmitTiles(WeightKind weights, TileGroup group, const Target& target, llvm::Module& module) {
   Emitter e(module);
   const Arithmetic math(e, weights, target);
-  for (int rows = 1; rows <= MaxTileRows(target); ++rows) {
-    for (int panels = 1; panels <= MaxTilePanels(target, rows); ++panels)
-      TileEmitter(e, math, rows, panels).Emit(TileName(weights, rows, panels), false);
+  if (group == TileGroup::kRowFunction) return EmitRow(e, math, RowName(weights));
+  if (group == TileGroup::kStrided) return EmitStridedFunctions(e, target);
+  const bool is_sparse = group == TileGroup::kSparse;
+  for (const auto& [rows, panels] : TileShapes(group, target)) {
+    TileEmitter(e, math, rows, panels)
+        .Emit(is_sparse ? SparseTileName(weights, panels) : TileName(weights, rows, panels),
+              is_sparse);
   }
-  for (int panels = 1; panels <= MaxTilePanels(target, 1); ++panels)
-    TileEmitter(e, math, 1, panels).Emit(SparseTileName(weights, panels), true);
-  EmitRow(e, math, RowName(weights));
-  if (weights.type == DType::kF32) EmitStridedFunctions(e, target);
 }
 
 }  // namespace limber::kernels::cpu

@@ -8,9 +8,9 @@
 
 namespace limber::kernels::cpu {
 
-// Emits the functions of abi.h for one kind of weights, with a tile for every shape that the target
+// Emits a group of the functions of abi.h, with a tile for every shape that the target
 // has registers for.
-void EmitTiles(WeightKind weights, const Target& target, llvm::Module& module);
+void EmitTiles(WeightKind weights, TileGroup group, const Target& target, llvm::Module& module);
 
 }  // namespace limber::kernels::cpu
 
