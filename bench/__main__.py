@@ -6,12 +6,13 @@ import warnings
 
 import torch
 
-from bench import costs, from_python, recursion, speed
+from bench import against_jax, costs, from_python, recursion, speed
 
 SUITES = {
     suite.__name__: suite
     for suite in (
         speed.workloads,
+        against_jax.jax,
         speed.shapes,
         speed.narrow,
         costs.startup,

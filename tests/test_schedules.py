@@ -28,7 +28,7 @@ def test_an_lstm_step_is_one_kernel_and_its_inputs_are_batched(bytecode, case):
 
 
 def test_attention_caches_grow_in_place(bytecode):
-    # Four caches and the tokens. The loops over the prompt add the caches again, and a stack of results.
+    # Four caches and the tokens. The loops over the prompt have the caches again, and one stack.
     assert bytecode("models/gpt_generate").count(" append ") == 5 + 5
 
 
