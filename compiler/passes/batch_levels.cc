@@ -42,7 +42,8 @@ class LevelBatcher {
         walk_(walk) {
     c_.set_scope(builder.scope());
     c_.set_source(loop->source);
-    // With more iterations than rows, one fails its check before it is given a level.
+    // Each iteration writes a row of its own. With more than there are, one fails its check before
+    // it is given a level.
     Dim rows = 0;
     for (const Value* table : loop.first().values) rows = Max(rows, table->dims().front());
     nodes_ = c_.Abbreviate(Clamp(loop.trip_count(), 0, rows));

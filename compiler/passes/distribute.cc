@@ -28,7 +28,7 @@ using ir::Op;
 using ir::Value;
 
 // A chunk of any one tensor stays below this, unless it is of one iteration.
-constexpr int64_t kMaxChunkElements = 1 << 21;
+constexpr int64_t kMaxChunkElements = 1 << 20;
 
 Dims WithRows(const Dim& rows, const Dims& dims) { return ops::Concatenated({{rows}, dims}); }
 
@@ -172,11 +172,15 @@ Dim ChunkLength(ir::LoopOp loop, const LoopStages& stages, int64_t rows_in_chunk
   Dims rows;
   Dims sizes;
   for (const ir::MatMulOp product : stages.products) rows.push_back(RowsOf(product));
-  ir::Values made = loop.current().values;
-  for (const Op* op : loop.body().ops)
-    made.insert(made.end(), op->results.values.begin(), op->results.values.end());
-  for (const Value* value : made) {
-    if (stages.crossing.contains(value)) sizes.push_back(Product(value->dims()));
+  const auto count = [&](const ir::Values& values, bool is_for_chunk) {
+    for (const Value* value : values) {
+      if (is_for_chunk || stages.crossing.contains(value)) sizes.push_back(Product(value->dims()));
+    }
+  };
+  count(loop.current().values, false);
+  for (int n = 0; n < Count(stages.ops); ++n) {
+    const Op& op = *loop.body().ops[n];
+    count(op.results.values, !IsSerial(stages.ops[n].stage) && !op.As<ir::ViewOp>());
   }
   const auto greatest = [](const Dims& dims) {
     absl::flat_hash_set<Dim> seen;

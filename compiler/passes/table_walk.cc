@@ -21,6 +21,8 @@ class Surveyor {
 
   std::optional<TableWalk> Run() && {
     if (!Visit(loop_.body()) || !row_ || !multiplies_rows_ || !follows_data_) return std::nullopt;
+    // Or there could be more iterations than rows.
+    if (!always_written_.ContainsAnyOf(loop_.next())) return std::nullopt;
     for (int slot = 0; slot < loop_.num_values(); ++slot) {
       const ir::Carry<Value*> carry = loop_.value(slot);
       if (TableOf(carry.next) != slot || carry.current->rank() == 0 ||
@@ -44,6 +46,13 @@ class Surveyor {
 
   bool IsFromData(const Dim& row) const {
     return inside_.UsedBy(row.Substitute(loop_.counter(), 0));
+  }
+
+  // Whether the levels can be found from this beforehand. A product would not do, since it may
+  // round differently in a batch.
+  bool IsKnownEarly(const ir::Bundle& parts) const {
+    return !from_tables_.ContainsAnyOf(parts) && !late_.ContainsAnyOf(parts) &&
+           !PathUses(from_tables_) && !PathUses(late_);
   }
 
   bool PathUses(const ir::Definitions& definitions) const {
@@ -81,13 +90,15 @@ class Surveyor {
     for (int i = 0; i < Count(results.values); ++i) {
       if (TableOf(a.values[i]) != TableOf(b.values[i])) return false;
       tables_[results.values[i]] = TableOf(a.values[i]);
+      if (always_written_.Contains(a.values[i]) && always_written_.Contains(b.values[i]))
+        always_written_.Add(results.values[i]);
     }
     return true;
   }
 
   bool VisitOp(Op& op) {
     const bool uses_tables = from_tables_.UsedBy(op);
-    if (ir::HasEffect(op) && (uses_tables || PathUses(from_tables_))) return false;
+    if (ir::HasEffect(op) && (uses_tables || late_.UsedBy(op) || !IsKnownEarly({}))) return false;
     if (uses_tables) from_tables_.Add(op.results);
     if (late_.UsedBy(op)) {
       late_.Add(op.results);
@@ -119,26 +130,26 @@ class Surveyor {
       return false;
     tables_[scatter.result()] = TableOf(scatter.data());
     late_.Add(scatter.result());
+    always_written_.Add(scatter.result());
     if (!row_) row_ = rows->front();
     return *row_ == rows->front();
   }
 
   bool VisitRead(Op& op) {
     walk_.reads.push_back({&op, path_});
-    if (PathUses(from_tables_)) return false;
     if (const auto view = op.As<ir::ViewOp>(); view && !view.coordinates().empty()) {
       const Dim& row = view.coordinates().front();
       follows_data_ |= IsFromData(row);
-      return !from_tables_.UsedBy(row) &&
+      return IsKnownEarly({.dims = {row}}) &&
              !row.AnySymbol([](const Atom& symbol) { return symbol.id < 0; });
     }
     const auto gather = op.As<ir::GatherOp>();
     if (!gather || gather.axis() != 0 || gather.indices().size() != 1) return false;
-    const Value* rows = gather.indices().front();
+    Value* rows = gather.indices().front();
     const std::optional<Dims> known = ir::AsDims(rows);
     follows_data_ |=
         !known || std::ranges::any_of(*known, [&](const Dim& row) { return IsFromData(row); });
-    return !from_tables_.Contains(rows) && !inside_.UsedBy(rows->dims());
+    return IsKnownEarly({{rows}}) && !inside_.UsedBy(rows->dims());
   }
 
   const ir::LoopOp loop_;
@@ -147,7 +158,8 @@ class Surveyor {
   absl::flat_hash_map<const Value*, int> tables_;
   ir::Definitions inside_;
   ir::Definitions from_tables_;
-  ir::Definitions late_;  // What needs a product or a write of the same iteration.
+  ir::Definitions late_;            // What needs a product or a write of the same iteration.
+  ir::Definitions always_written_;  // The tables in which every path has written its own row.
   std::optional<Dim> row_;
   bool multiplies_rows_ = false;
   // A loop that reads only at fixed distances from its own row is a chain, with one node a level.

@@ -114,8 +114,12 @@ class LoopMaker {
     const bool writes_in_branches = Toss();
     const bool is_top_down = Toss();
     const bool gathers = Toss();
+    const bool skips_some = random_() % 4 == 0;
     const Tensor start =
-        Cast(IotaAlong(c_, {nodes + static_cast<int>(Toss()), kWidth}, 0), DType::kF32) * 0.1;
+        Cast(IotaAlong(c_, {skips_some ? Min(nodes, 4) : nodes + static_cast<int>(Toss()), kWidth},
+                       0),
+             DType::kF32) *
+        0.1;
     const Items last = BuildLoop(c_, nodes, 1, {start}, [&](const Dim& t, const Items& carries) {
       const Dim row = is_top_down ? nodes - 1 - t : t;
       const Tensor table = Of(carries[0]);
@@ -126,14 +130,17 @@ class LoopMaker {
       const auto finish = [&](Tensor h) { return writes_in_branches ? put(Tanh(h)) : h; };
       const auto leaf = [&] { return finish(MatMul(At(leaves, FloorMod(t, kVocabulary)), gate)); };
       const auto inner = [&] {
-        const Dim other = FloorMod(3 * child + t, nodes);
+        const Dim other = FloorMod(3 * child + t, start.dim(0));
         const Tensor both =
             gathers ? Reshape(Take(table, FromDims(c_, {other, child - 1}), 0), {2 * kWidth})
                     : ops::Concat({At(table, other), Take(table, At(in_.ids, row), 0)}, 0);
         return finish(MatMul(Tanh(MatMul(both, up)), gate) + Narrow(both, 0, 0, kWidth));
       };
-      const Tensor result = Choose(Less(child, 1), leaf, inner);
-      return LoopStep{{writes_in_branches ? result : put(Tanh(result))}};
+      const auto visit = [&] {
+        const Tensor result = Choose(Less(child, 1), leaf, inner);
+        return writes_in_branches ? result : put(Tanh(result));
+      };
+      return LoopStep{{skips_some ? Choose(Less(row, 4), visit, [&] { return table; }) : visit()}};
     });
     return Of(last[0]);
   }
