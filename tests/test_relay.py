@@ -256,6 +256,12 @@ def test_what_the_printer_writes(relay):
     assert [y.tolist() for y in outputs.values()] == [[1, 2], 2**40 + 1, pytest.approx(-0.2)]
 
 
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_comment_ends_with_its_line(relay, ending):
+    model = relay(f"// Adds one.{ending}def @main(%x: float32) {{ add(%x, 1f) }}")
+    assert run_json(model, x=1) == [2]
+
+
 def test_a_long_chain_of_bindings(relay):
     chain = "".join(f"%{i + 1} = add(%{i}, 1f);\n" for i in range(24_000))
     assert run_json(relay(f"def @main(%x: float32) {{ %0 = %x; {chain} %24000 }}"), x=1) == [24_001]

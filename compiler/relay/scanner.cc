@@ -60,7 +60,7 @@ void Scanner::SkipSpace() {
   while (true) {
     while (absl::ascii_isspace(At(text, position_))) ++position_;
     if (absl::StartsWith(rest(), "//")) {
-      position_ = std::min(text.find('\n', position_), text.size());
+      position_ = std::min(text.find_first_of("\r\n", position_), text.size());
       continue;
     }
     if (!absl::StartsWith(rest(), "/*")) return;
