@@ -237,7 +237,8 @@ std::vector<LoopRegion> FindRegions(const Program& program) {
       const Instruction& last = listing.instructions[end - 1];
       if (last.opcode != Opcode::kLoop) continue;
       const int begin = listing.IndexOf(last.operands[3][0]);
-      if (end - begin > kMaxInstructions || (budget -= end - begin) < 0) continue;
+      if (end - begin > std::min<int64_t>(kMaxInstructions, budget)) continue;
+      budget -= end - begin;
       if (std::optional<LoopRegion> loop = Translator(program, listing, begin, end).Run()) {
         found.emplace_back(*std::move(loop)).function = f;
         end = begin + 1;
