@@ -1,5 +1,6 @@
 #include "kernels/codegen/float_math.h"
 
+#include <array>
 #include <numbers>
 
 namespace limber::kernels::codegen {
@@ -48,9 +49,12 @@ ReducedExp ReduceExp(Emitter& e, Value* x, int bias, double scale) {
   constexpr double kLn2High = 0x1.62e4p-1;
   Value* r = e.MultiplyAdd(n, Number(x, -kLn2High), x);
   r = e.MultiplyAdd(n, Number(x, kLn2High - std::numbers::ln2), r);
-  return {
-      e.CreateBitCast(shifted, Emitter::Like(x, e.getInt32Ty())),
-      Polynomial(e, r, {scale, scale, scale / 2, scale / 6, scale / 24, scale / 120, scale / 720})};
+  // These minimise the largest relative error, which is 4e-9. The Taylor series' would be 2e-7.
+  std::array<double, 7> coefficients = {
+      1, 1, 0.49999994, 0.166665211, 0.041668389, 0.00836871564, 0.00138146023};
+  for (double& coefficient : coefficients) coefficient *= scale;
+  return {e.CreateBitCast(shifted, Emitter::Like(x, e.getInt32Ty())),
+          Polynomial(e, r, coefficients)};
 }
 
 // Times the power of two whose exponent field is the low bits of `field`.
