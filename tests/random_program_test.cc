@@ -141,10 +141,11 @@ TEST(GeneratorTest, EveryPrimitiveArisesAndEveryPassHasWork) {
       });
     }
   };
-  for (uint32_t seed = 0; seed < 160; ++seed)
+  for (uint32_t seed = 0; seed < 160; ++seed) {
+    const DType weights = seed % 2 == 0 ? DType::kF16 : DType::kF32;
     ASSERT_TRUE(
-        CompileModule(RandomProgram(seed), {.weights = DType::kF16, .after_pass = after_pass})
-            .ok());
+        CompileModule(RandomProgram(seed), {.weights = weights, .after_pass = after_pass}).ok());
+  }
   EXPECT_THAT(unseen, ::testing::IsEmpty());
   for (const std::string& pass : PassNames()) EXPECT_TRUE(has_changed[pass]) << pass;
 }
