@@ -46,33 +46,45 @@ std::optional<ir::Bundle> SteadyKeys(ir::MatMulOp matmul, const ir::Definitions&
   return changing.UsedBy(keys.dims) ? std::nullopt : std::optional(keys);
 }
 
-// The parameters of the body that no path leaves as they are.
-ir::Definitions AlwaysNew(ir::LoopOp loop) {
-  ir::Definitions changing;
-  changing.Add(ir::Bundle{.dims = loop.body().params.dims});
-  for (int slot = 0; slot < loop.num_values(); ++slot) {
-    const ir::Carry<Value*> carry = loop.value(slot);
-    if (!AnyOrigin(carry.next, carry.current, std::equal_to())) changing.Add(carry.current);
+// The innermost loop, the way from its body to here, and what is new in every iteration.
+struct Place {
+  ir::LoopOp loop;
+  Path path = {};
+  ir::Definitions changing = {};
+};
+
+// Whether an iteration that comes here may leave the tensor as it is, for a later one to find.
+bool MayStay(const Place& place, const Value* value) {
+  if (value->def != nullptr) return true;
+  for (int slot = 0; slot < place.loop.num_values(); ++slot) {
+    const ir::Carry<Value*> carry = place.loop.value(slot);
+    if (carry.current == value) return AnyOrigin(carry.next, value, std::equal_to(), place.path);
   }
-  return changing;
+  return true;
 }
 
-// `changing` holds what is new in every iteration of the innermost loop, or is null outside loops.
-void Memoize(ir::Module& module, ir::Block& block, ir::Definitions* changing) {
+// `place` is null outside loops.
+void Memoize(ir::Module& module, ir::Block& block, Place* place) {
   for (Op*& op : block.ops) {
     if (const auto loop = op->As<ir::LoopOp>()) {
-      ir::Definitions inside = AlwaysNew(loop);
+      Place inside = {loop};
+      inside.changing.Add(ir::Bundle{.dims = loop.body().params.dims});
       Memoize(module, loop.body(), &inside);
     } else if (const auto branch = op->As<ir::IfOp>()) {
-      Memoize(module, branch.then_block(), changing);
-      Memoize(module, branch.else_block(), changing);
-    } else if (const auto matmul = op->As<ir::MatMulOp>(); matmul && changing) {
-      if (const std::optional<ir::Bundle> keys = SteadyKeys(matmul, *changing)) {
+      for (const bool truth : {true, false}) {
+        if (place != nullptr) place->path.push_back({branch, truth});
+        Memoize(module, branch.side(truth), place);
+        if (place != nullptr) place->path.pop_back();
+      }
+    } else if (const auto matmul = op->As<ir::MatMulOp>(); matmul && place) {
+      const std::optional<ir::Bundle> keys = SteadyKeys(matmul, place->changing);
+      if (keys && std::ranges::all_of(keys->values,
+                                      [&](const Value* key) { return MayStay(*place, key); })) {
         const ir::Bundle results = TakeResults(module, *op);
         op = module.NewOp(ir::MemoOp::Make(*keys, BlockOf(module, {op})), results, op->source);
       }
     }
-    if (changing != nullptr) changing->Add(op->results);
+    if (place != nullptr) place->changing.Add(op->results);
   }
 }
 

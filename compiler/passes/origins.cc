@@ -1,15 +1,16 @@
 #include "compiler/passes/origins.h"
 
+#include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
-#include "compiler/passes/editing.h"
 
 namespace limber::passes {
 
 bool AnyOrigin(const ir::Value* value, const ir::Value* start,
-               absl::FunctionRef<bool(const ir::Value*, const ir::Value*)> visit) {
+               absl::FunctionRef<bool(const ir::Value*, const ir::Value*)> visit,
+               const Path& taken) {
   using Step = std::pair<const ir::Value*, const ir::Value*>;
   absl::flat_hash_set<Step> seen;
   for (std::vector<Step> pending = {{value, start}}; !pending.empty();) {
@@ -21,9 +22,13 @@ bool AnyOrigin(const ir::Value* value, const ir::Value* start,
       if (carry.first == start) pending.emplace_back(carry.next, carry.current);
     } else if (const auto branch = value->MadeBy<ir::IfOp>(); branch && value != start) {
       const int slot = ir::SlotOf(value);
-      if (!GuardedLoop(branch))
-        pending.emplace_back(branch.else_block().yields.values[slot], start);
-      pending.emplace_back(branch.then_block().yields.values[slot], start);
+      for (const bool truth : {false, true}) {
+        const auto rules_out = [&](const Turn& turn) {
+          return &*turn.branch == &*branch && turn.truth != truth;
+        };
+        if ((truth || !GuardedLoop(branch)) && std::ranges::none_of(taken, rules_out))
+          pending.emplace_back(branch.side(truth).yields.values[slot], start);
+      }
     } else if (visit(value, start)) {
       return true;
     }
