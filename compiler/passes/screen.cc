@@ -122,9 +122,11 @@ Tensor UpperBounds(Tensor row, const Sketch& sketch) {
   const Tensor u = row / unit;
   const Tensor q = Round(u);
   const auto length = [](Tensor x) { return Sqrt(Sum(x * x, {0})) + 1e-6; };
+  // Before the product, so that it is the product that shares a kernel with the rest.
+  const Tensor whole = length(u);
+  const Tensor lost = length(u - q);
   const Tensor sums = IntegerMatMul(Cast(q, DType::kI8), {}, sketch.levels, {});
-  return (Cast(sums, DType::kF32) * sketch.scales + length(u) * sketch.errors +
-          length(u - q) * sketch.norms) *
+  return (Cast(sums, DType::kF32) * sketch.scales + whole * sketch.errors + lost * sketch.norms) *
              unit +
          1e-36;
 }
