@@ -4,6 +4,7 @@
 #include <cmath>
 #include <complex>
 #include <numeric>
+#include <optional>
 
 #include "ir/core/limits.h"
 #include "kissfft/kissfft.hh"
@@ -64,32 +65,68 @@ bool Before(T a, T b) {
   return a < b || (std::isnan(b) && !std::isnan(a));
 }
 
-// Keeps the best k in `best`, a heap with the worst of them on top.
+constexpr int64_t kRun = 32;
+
+// A value that at least k of the elements reach, and seldom many more: the kth best of the winners
+// at each place of a run. Nothing if they are too few, or if one is NaN.
+template <typename T, bool kLargest>
+std::optional<T> LeastOfTop(const T* x, int64_t n, int64_t k) {
+  if (k > kRun / 2 || n < 4 * kRun) return std::nullopt;
+  const auto is_better = [](T a, T b) { return kLargest ? a > b : a < b; };
+  T winners[kRun];
+  std::copy_n(x, kRun, winners);
+  for (int64_t start = kRun; start + kRun <= n; start += kRun) {
+#pragma clang loop unroll(full)
+    for (int64_t i = 0; i < kRun; ++i)
+      winners[i] = is_better(winners[i], x[start + i]) ? winners[i] : x[start + i];
+  }
+  T bar = winners[0];
+  int most_better = -1;
+  for (const T winner : winners) {
+    if (std::isnan(winner)) return std::nullopt;
+    int better = 0;
+    for (const T other : winners) better += is_better(other, winner);
+    const bool is_nearer = better < k && better > most_better;
+    bar = is_nearer ? winner : bar;
+    most_better = is_nearer ? better : most_better;
+  }
+  return bar;
+}
+
+// Puts the indices of the best k in `best`, in order.
 template <typename T, bool kLargest>
 void SelectTop(const T* x, int64_t n, int64_t k, int64_t* best) {
   const auto beats = [](T a, T b) { return kLargest ? Before(b, a) : Before(a, b); };
   const auto ranks_higher = [&](int64_t i, int64_t j) {
     return beats(x[i], x[j]) || (i < j && !beats(x[j], x[i]));
   };
-  std::iota(best, best + k, 0);
-  std::make_heap(best, best + k, ranks_higher);
-  constexpr int64_t kRun = 32;
-  for (int64_t start = k; start < n; start += kRun) {
-    T worst = x[best[0]];
-    if (start + kRun <= n) {
-      // Most runs hold nothing better, which this finds with a few vector instructions.
+  // `best` is a heap with the worst on top, and only what is no worse than `bar` may enter it.
+  int64_t size = 0;
+  const auto offer = [&](int64_t i) {
+    if (size == k) {
+      if (!beats(x[i], x[best[0]])) return;
+      std::pop_heap(best, best + size--, ranks_higher);
+    }
+    best[size++] = i;
+    std::push_heap(best, best + size, ranks_higher);
+  };
+  std::optional<T> bar = LeastOfTop<T, kLargest>(x, n, k);
+  const auto may_enter = [&](T a) { return kLargest ? !(a < *bar) : !(a > *bar); };
+  for (int64_t start = 0; start < n; start += kRun) {
+    if (!bar || start + kRun > n) {
+      for (int64_t i = start; i < std::min(n, start + kRun); ++i) offer(i);
+    } else {
+      // Most runs hold nothing good enough, which this finds with a few vector instructions.
       int candidates = 0;
-      for (int64_t i = 0; i < kRun; ++i)
-        candidates += kLargest ? !(x[start + i] <= worst) : !(x[start + i] >= worst);
+      for (int64_t i = 0; i < kRun; ++i) candidates += may_enter(x[start + i]);
       if (candidates == 0) continue;
+      for (int64_t i = start; candidates > 0; ++i) {
+        if (!may_enter(x[i])) continue;
+        offer(i);
+        --candidates;
+      }
     }
-    for (int64_t i = start; i < std::min(n, start + kRun); ++i) {
-      if (!beats(x[i], worst)) continue;
-      std::pop_heap(best, best + k, ranks_higher);
-      best[k - 1] = i;
-      std::push_heap(best, best + k, ranks_higher);
-      worst = x[best[0]];
-    }
+    if (size == k) bar = x[best[0]];
   }
   std::sort_heap(best, best + k, ranks_higher);
 }
