@@ -72,12 +72,17 @@ void ThreadPool::StartWorkers(int count) {
 
 ThreadPool::~ThreadPool() {
   DropWorkersOfParent();
-  for (const std::unique_ptr<Worker>& worker : workers_) Post(*worker, State::kQuit);
+  for (const std::unique_ptr<Worker>& worker : workers_) {
+    worker->state = State::kQuit;
+    Wake(*worker);
+  }
   for (const std::unique_ptr<Worker>& worker : workers_) worker->thread.join();
 }
 
-void ThreadPool::Post(Worker& worker, State state) {
-  if (worker.state.exchange(state) == State::kAsleep) worker.state.notify_one();
+void ThreadPool::Wake(Worker& worker) {
+  if (!worker.is_asleep) return;
+  worker.is_asleep = false;
+  worker.is_asleep.notify_one();
 }
 
 void ThreadPool::Work(Worker& worker) {
@@ -87,7 +92,7 @@ void ThreadPool::Work(Worker& worker) {
     State state = worker.state.load(std::memory_order_acquire);
     if (state == State::kQuit) return;
     if (state == State::kPosted && worker.state.compare_exchange_strong(state, State::kRunning)) {
-      (*worker.task)(worker.part);
+      worker.job.call(worker.job.task, worker.part);
       worker.state.store(State::kIdle, std::memory_order_release);
       spins = 0;
       continue;
@@ -95,22 +100,25 @@ void ThreadPool::Work(Worker& worker) {
     Relax();
     if (spins % kSpinsBetweenChecks != 0) continue;
     if (spins == kSpinsBetweenChecks) bedtime = Clock::now() + kSpinTime;
-    State idle = State::kIdle;
-    if (Clock::now() > bedtime && worker.state.compare_exchange_strong(idle, State::kAsleep)) {
-      worker.state.wait(State::kAsleep);
-      spins = 0;
-    }
+    if (Clock::now() <= bedtime) continue;
+    worker.is_asleep = true;
+    if (worker.state == State::kIdle) worker.is_asleep.wait(true);
+    worker.is_asleep = false;
+    spins = 0;
   }
 }
 
-void ThreadPool::Run(int parts, absl::FunctionRef<void(int)> task,
-                     absl::FunctionRef<void()> while_waiting) {
+void ThreadPool::RunJob(int parts, const Job& job, absl::FunctionRef<void()> while_waiting) {
+  const auto task = [&](int part) { job.call(job.task, part); };
   StartWorkers(parts - 1);
   for (; parts > size_; --parts) task(parts - 1);
   for (int part = 1; part < parts; ++part) {
-    team_[part - 1]->task = &task;
-    team_[part - 1]->part = part;
-    Post(*team_[part - 1], State::kPosted);
+    Worker& worker = *team_[part - 1];
+    worker.job = job;
+    worker.part = part;
+    // No fence, which would wait for the line. A worker that falls asleep just now misses this job.
+    worker.state.store(State::kPosted, std::memory_order_release);
+    Wake(worker);
   }
   task(0);
   // A worker that has not started by now is asleep or has no core: do its part for it.

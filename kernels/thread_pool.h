@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <thread>
+#include <type_traits>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -28,9 +29,15 @@ class ThreadPool {
 
   // Calls task(0), ..., task(parts - 1) and waits for them. `parts` is at most size().
   // The calling thread calls `while_waiting` now and then, once its own parts are done.
-  void Run(
-      int parts, absl::FunctionRef<void(int)> task,
-      absl::FunctionRef<void()> while_waiting = [] {});
+  // A copy of the task is in the cache line that starts a worker, so what it captures by value
+  // arrives at no further cost.
+  template <typename Task>
+  void Run(int parts, const Task& task, absl::FunctionRef<void()> while_waiting = [] {}) {
+    static_assert(std::is_trivially_copyable_v<Task> && sizeof task <= sizeof(Job::task));
+    Job job = {[](const void* copy, int part) { (*static_cast<const Task*>(copy))(part); }};
+    new (job.task) Task(task);
+    RunJob(parts, job, while_waiting);
+  }
 
   // Calls task(0, ...) and task(1, ...) side by side, and lends each half of the threads, or null
   // if that is just its own.
@@ -38,12 +45,19 @@ class ThreadPool {
                  absl::FunctionRef<void()> while_waiting);
 
  private:
-  enum class State : int { kIdle, kAsleep, kPosted, kRunning, kQuit };
+  enum class State : int { kIdle, kPosted, kRunning, kQuit };
 
-  struct alignas(64) Worker {
-    std::atomic<State> state = State::kIdle;
-    const absl::FunctionRef<void(int)>* task = nullptr;
+  struct Job {
+    void (*call)(const void* task, int part) = nullptr;
+    alignas(8) char task[48] = {};
+  };
+
+  struct Worker {
+    alignas(64) std::atomic<State> state = State::kIdle;
     int part = 0;
+    Job job;
+    // Apart, since it is seldom written, and so stays in the caller's cache.
+    alignas(64) std::atomic<bool> is_asleep = false;
     std::thread thread;
   };
   using Team = absl::Span<const std::unique_ptr<Worker>>;
@@ -55,7 +69,8 @@ class ThreadPool {
   void DropWorkersOfParent();
   // As many as the system allows.
   void StartWorkers(int count);
-  static void Post(Worker& worker, State state);
+  void RunJob(int parts, const Job& job, absl::FunctionRef<void()> while_waiting);
+  static void Wake(Worker& worker);
   static void Work(Worker& worker);
 
   int size_;
