@@ -101,9 +101,10 @@ inline std::vector<std::pair<int, int>> TileShapes(TileGroup group, const Target
   return shapes;
 }
 
-// One row times `count` panels that follow one another in memory.
+// One row times `count` panels that follow one another in memory. Going backwards changes only the
+// order in which they are read.
 using RowFunction = void (*)(const char* row, const char* panels, int64_t steps, int64_t count,
-                             float* out);
+                             float* out, int64_t goes_backwards);
 
 // out[c] is the dot product of `row` and the vector at columns + c * column_stride, for c < count.
 // It may write on to the end of the panel.

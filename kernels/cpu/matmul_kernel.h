@@ -8,6 +8,10 @@
 
 namespace limber::kernels::cpu {
 
+// The groups that the kernel may call for this product.
+std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product,
+                                    const Target& target);
+
 // Runs a kernel with products. It keeps `code`, which owns the tiles and the epilogue, alive.
 std::unique_ptr<LoadedKernel> MakeMatMulKernel(const Kernel& kernel, PatchFunction epilogue,
                                                const TileSets& tiles,

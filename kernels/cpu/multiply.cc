@@ -1,8 +1,5 @@
 // The schedule follows from the number of rows:
 //
-//   one row     Each weight is used once, so the cache's bandwidth is the limit. The panels are
-//               read as one stream, or several where that is faster, or only at the steps where
-//               the row is not zero.
 //   a few rows  One wide tile takes them all.
 //   many rows   A stretch of a few panels stays in the cache while all rows pass over it, and those
 //               tiles prefetch the next stretch between them.
@@ -55,21 +52,6 @@ void Complete(const Destination& out, int64_t first, int64_t count) {
   if (out.done != nullptr) (*out.done)(first, count);
 }
 
-// `tiles` is indexed by the number of panels.
-void MultiplyFewRows(const TileFunction* tiles, int max_panels, Tile& tile, int64_t panels,
-                     const Destination& out) {
-  const EvenPieces groups(panels, max_panels);
-  const char* first = tile.panels;
-  for (int64_t g = 0; g < groups.count(); ++g) {
-    tile.panels = first + groups.Start(g) * tile.panel_stride;
-    tile.out = out.data + groups.Start(g) * kPanelWidth;
-    tile.prefetch = tile.panels + 16 * tile.step_stride;
-    tile.prefetch_stride = tile.step_stride;
-    tiles[groups.Size(g)](&tile);
-  }
-  Complete(out, 0, out.rows);
-}
-
 // Multiplies all rows by the weights of `tile`. The tiles share the prefetching of as many weights
 // from `next` on, a panel or a part of one each.
 void MultiplyBlock(const Operands& in, Tile& tile, int64_t panels, const char* next,
@@ -118,28 +100,17 @@ void MultiplyPanels(const Operands& in, Tile& tile, int64_t panels, const Destin
   tile.rows = in.rows;
   tile.out_stride = 4 * out.row_stride;
   if (out.rows > tiles.max_rows) return MultiplyManyRows(in, tile, panels, out);
-  MultiplyFewRows(tiles.functions[out.rows], tiles.max_panels[out.rows], tile, panels, out);
+  tile.out = out.data;
+  RunTilesAcross(tiles.functions[out.rows], tiles.max_panels[out.rows], tile, panels);
+  Complete(out, 0, out.rows);
 }
 
 void MultiplyPacked(const Operands& in, int64_t first, int64_t panels, const Destination& out) {
-  const char* start = in.PanelOf(first);
-  if (in.rows_in_call == 1 && !in.reads_many_streams && in.nonzero_steps == nullptr) {
-    if (!in.goes_backwards) in.tiles->row(in.rows[0], start, in.steps, panels, out.data);
-    for (int64_t p = panels - 1; in.goes_backwards && p >= 0; --p) {
-      in.tiles->row(in.rows[0], start + p * in.steps * in.step_bytes, in.steps, 1,
-                    out.data + p * kPanelWidth);
-    }
-    return Complete(out, 0, 1);
-  }
-  Tile tile = {.rows = in.rows,
-               .panels = start,
+  Tile tile = {.panels = in.PanelOf(first),
                .step_stride = in.step_bytes,
                .panel_stride = in.steps * in.step_bytes,
                .steps = in.steps};
-  if (in.nonzero_steps == nullptr) return MultiplyPanels(in, tile, panels, out);
-  tile.steps = in.num_nonzero_steps;
-  tile.chosen_steps = in.nonzero_steps;
-  MultiplyFewRows(in.tiles->sparse, in.tiles->max_panels[1], tile, panels, out);
+  MultiplyPanels(in, tile, panels, out);
 }
 
 // Copies a few panels of a strided rhs, a stretch at a time, and multiplies by the copy.
@@ -196,18 +167,40 @@ void MultiplyStrided(const Operands& in, int64_t first, int64_t columns, const D
 
 }  // namespace
 
-std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product,
-                                    const Target& target) {
-  const bool is_packed = product.layout == Layout::kPanels;
-  const bool has_one_row =
-      std::all_of(kernel.extents.begin(), kernel.extents.begin() + kernel.rank - 1,
-                  [](const Size& extent) { return extent.Is(1); });
-  std::vector<TileGroup> groups = {is_packed ? TileGroup::kRowFunction : TileGroup::kStrided};
-  if (!has_one_row) groups.push_back(TileGroup::kManyRows);
-  if (!has_one_row || !is_packed || target.prefers_many_streams)
-    groups.push_back(TileGroup::kOneRow);
-  if (product.skips_zeros) groups.push_back(TileGroup::kSparse);
-  return groups;
+void RunTilesAcross(const TileFunction* tiles, int max_panels, Tile& tile, int64_t panels) {
+  const EvenPieces groups(panels, max_panels);
+  tile.prefetch_stride = tile.step_stride;
+  for (int64_t g = 0; g < groups.count(); ++g) {
+    tile.prefetch = tile.panels + 16 * tile.step_stride;
+    tiles[groups.Size(g)](&tile);
+    tile.panels += groups.Size(g) * tile.panel_stride;
+    tile.out += groups.Size(g) * kPanelWidth;
+  }
+}
+
+// Along the innermost row variable, each row is a stride after the one before.
+void LocateRows(const Kernel& kernel, const Matrix& matrix, char* const* buffers,
+                const int64_t* parameters, int64_t begin, int64_t end, const char** rows) {
+  const int element_bytes = SizeOf(kernel.buffers[matrix.buffer]);
+  const auto locate = [&](int64_t row) {
+    int64_t offset = matrix.offset.Resolve(parameters);
+    for (int v = kernel.rank - 2; v >= 0 && row > 0; --v) {
+      const int64_t extent = kernel.extents[v].Resolve(parameters);
+      const int64_t rest = row < extent ? 0 : row / extent;
+      offset += (row - rest * extent) * matrix.row_strides[v].Resolve(parameters);
+      row = rest;
+    }
+    return buffers[matrix.buffer] + offset * element_bytes;
+  };
+  *rows = locate(begin);
+  if (end - begin == 1) return;
+  const int64_t extent = kernel.extents[kernel.rank - 2].Resolve(parameters);
+  const int64_t stride = WrappingMul(matrix.row_strides.back().Resolve(parameters), element_bytes);
+  int64_t digit = begin < extent ? begin : begin % extent;
+  for (int64_t row = begin + 1; row < end; ++row, ++rows) {
+    if (++digit == extent) digit = 0;
+    rows[1] = digit == 0 ? locate(row) : rows[0] + stride;
+  }
 }
 
 void Multiply(const Operands& in, int64_t first_column, int64_t columns, const Destination& out) {

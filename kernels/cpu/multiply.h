@@ -36,9 +36,12 @@ struct TileSet {
 };
 using TileSets = std::map<WeightKind, TileSet>;
 
-// The groups that Multiply may call for a product of this kernel.
-std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product,
-                                    const Target& target);
+// Runs tiles of one height over `panels`, from where `tile` points. `tiles` is indexed by width.
+void RunTilesAcross(const TileFunction* tiles, int max_panels, Tile& tile, int64_t panels);
+
+// The starts of the matrix's rows from `begin` to `end`, of which there is at least one.
+void LocateRows(const Kernel& kernel, const Matrix& matrix, char* const* buffers,
+                const int64_t* parameters, int64_t begin, int64_t end, const char** rows);
 
 inline constexpr int64_t kMaxBandRows = 384;
 
@@ -57,11 +60,6 @@ struct Operands {
   bool is_packed;
   // How many share it in the whole call. This chooses the order of sums, so that threads do not.
   int64_t rows_in_call;
-  bool reads_many_streams;  // Whether even a single row reads several panels side by side.
-  bool goes_backwards;      // Whether a single row takes the last panel first.
-  // If set, the one row is zero but at these steps.
-  const int32_t* nonzero_steps;
-  int64_t num_nonzero_steps;
   const char* upcoming;  // The packed weights that will be wanted after these, if any.
   const char* rows[kMaxBandRows];
 };

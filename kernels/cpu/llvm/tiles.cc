@@ -129,62 +129,96 @@ class TileEmitter {
   std::vector<llvm::AllocaInst*> sums_;  // Row by row.
 };
 
-// The sums of successive steps go to different registers, since one panel alone has too few to
-// hide their latency.
-void EmitRow(Emitter& e, const Arithmetic& math, const std::string& name) {
-  llvm::Type* number = e.getInt64Ty();
-  llvm::Function* function =
-      e.Begin(name, {e.getPtrTy(), e.getPtrTy(), number, number, e.getPtrTy()});
-  Value* steps = function->getArg(2);
-  const int per_panel = kPanelWidth / math.lanes();
-  const int ways = kRowSums / per_panel;
-  const int64_t vector_bytes = math.vector_bytes();
-  llvm::Constant* zero = llvm::Constant::getNullValue(math.sum_type());
-  e.For(e.Int(0), function->getArg(3), 1, [&](Value* panel) {
-    std::vector<llvm::AllocaInst*> sums(kRowSums);
-    std::vector<llvm::AllocaInst*> totals(per_panel);
-    for (llvm::AllocaInst*& total : totals) total = e.Variable(zero);
-    const auto take_steps = [&](Value* k, int count) {
-      Value* row = e.Offset(function->getArg(0), e.CreateMul(k, e.Int(kStepBytes)));
-      Value* weights = e.Offset(
-          function->getArg(1),
-          e.CreateMul(e.CreateAdd(e.CreateMul(panel, steps), k), e.Int(per_panel * vector_bytes)));
-      for (int part = 0; part < math.parts(); ++part) {
-        const std::vector<Value*> lhs = math.LoadSteps(row, count, part);
-        for (int i = 0; i < count * per_panel; ++i) {
-          Value* rhs = math.LoadColumns(e.Offset(weights, e.Int(i * vector_bytes)), part);
-          e.Set(sums[i], math.Accumulate(lhs[i / per_panel], rhs, e.Get(sums[i])));
-        }
-      }
-    };
-    e.ForPieces(steps, ways * math.chain_steps(), [&](Value* begin, Value* end) {
-      for (llvm::AllocaInst*& sum : sums) sum = e.Variable(zero);
-      Value* whole = e.CreateAnd(end, e.Int(-ways));
-      e.For(begin, whole, ways, [&](Value* k) { take_steps(k, ways); });
-      e.For(whole, end, 1, [&](Value* k) { take_steps(k, 1); });
-      for (int half = kRowSums / 2; half >= per_panel; half /= 2) {
-        for (int i = 0; i < half; ++i)
-          e.Set(sums[i], math.Add(e.Get(sums[i]), e.Get(sums[i + half])));
-      }
-      for (int v = 0; v < per_panel; ++v)
-        e.Set(totals[v], math.Add(e.Get(totals[v]), e.Get(sums[v])));
+// Emits a RowFunction. Narrow vectors take two panels at once, which halves the loads of the row.
+// The sums of successive steps go to different registers, to hide their latency.
+class RowEmitter {
+ public:
+  RowEmitter(Emitter& e, const Arithmetic& math)
+      : e_(e),
+        math_(math),
+        per_panel_(kPanelWidth / math.lanes()),
+        together_(per_panel_ == 2 ? 2 : 1),
+        ways_(kRowSums / per_panel_ / together_) {}
+
+  void Emit(const std::string& name) {
+    llvm::Type* number = e_.getInt64Ty();
+    function_ =
+        e_.Begin(name, {e_.getPtrTy(), e_.getPtrTy(), number, number, e_.getPtrTy(), number});
+    Value* count = function_->getArg(3);
+    Value* last = e_.CreateAnd(e_.CreateSub(count, e_.Int(1)), -together_);
+    e_.For(e_.Int(0), count, together_, [&](Value* turn) {
+      Value* first =
+          e_.CreateSelect(e_.CreateIsNull(function_->getArg(5)), turn, e_.CreateSub(last, turn));
+      if (together_ == 1) return Multiply(first, 1);
+      e_.If(
+          e_.CreateICmpSLE(e_.CreateAdd(first, e_.Int(together_)), count),
+          [&] { Multiply(first, together_); }, [&] { Multiply(first, 1); });
     });
-    for (int v = 0; v < per_panel; ++v) {
-      Value* vector = e.CreateAdd(e.CreateMul(panel, e.Int(per_panel)), e.Int(v));
-      e.CreateAlignedStore(e.Get(totals[v]),
-                           e.CreateGEP(math.sum_type(), function->getArg(4), vector),
-                           kAnyAlignment);
+    e_.CreateRetVoid();
+  }
+
+ private:
+  void Multiply(Value* first, int panels) {
+    const int vectors = panels * per_panel_;
+    llvm::Constant* zero = llvm::Constant::getNullValue(math_.sum_type());
+    std::vector<llvm::AllocaInst*> totals(vectors);
+    for (llvm::AllocaInst*& total : totals) total = e_.Variable(zero);
+    e_.ForPieces(function_->getArg(2), ways_ * math_.chain_steps(), [&](Value* begin, Value* end) {
+      sums_.resize(size_t{1} * ways_ * vectors);
+      for (llvm::AllocaInst*& sum : sums_) sum = e_.Variable(zero);
+      Value* whole = e_.CreateAnd(end, e_.Int(-ways_));
+      e_.For(begin, whole, ways_, [&](Value* k) { TakeSteps(first, vectors, k, ways_); });
+      e_.For(whole, end, 1, [&](Value* k) { TakeSteps(first, vectors, k, 1); });
+      for (int half = Count(sums_) / 2; half >= vectors; half /= 2) {
+        for (int i = 0; i < half; ++i)
+          e_.Set(sums_[i], math_.Add(e_.Get(sums_[i]), e_.Get(sums_[i + half])));
+      }
+      for (int v = 0; v < vectors; ++v)
+        e_.Set(totals[v], math_.Add(e_.Get(totals[v]), e_.Get(sums_[v])));
+    });
+    for (int v = 0; v < vectors; ++v) {
+      Value* vector = e_.CreateAdd(e_.CreateMul(first, e_.Int(per_panel_)), e_.Int(v));
+      e_.CreateAlignedStore(e_.Get(totals[v]),
+                            e_.CreateGEP(math_.sum_type(), function_->getArg(4), vector),
+                            kAnyAlignment);
     }
-  });
-  e.CreateRetVoid();
-}
+  }
+
+  void TakeSteps(Value* first, int vectors, Value* k, int count) {
+    const int64_t step_bytes = per_panel_ * math_.vector_bytes();
+    Value* row = e_.Offset(function_->getArg(0), e_.CreateMul(k, e_.Int(kStepBytes)));
+    for (int part = 0; part < math_.parts(); ++part) {
+      const std::vector<Value*> lhs = math_.LoadSteps(row, count, part);
+      for (int i = 0; i < count * vectors; ++i) {
+        const int step = i / vectors;
+        Value* panel = e_.CreateAdd(first, e_.Int(i % vectors / per_panel_));
+        Value* start =
+            e_.Offset(function_->getArg(1),
+                      e_.CreateMul(e_.CreateMul(panel, function_->getArg(2)), e_.Int(step_bytes)));
+        Value* weights =
+            e_.Offset(e_.Offset(start, e_.CreateMul(k, e_.Int(step_bytes))),
+                      e_.Int(step * step_bytes + i % per_panel_ * math_.vector_bytes()));
+        e_.Set(sums_[i],
+               math_.Accumulate(lhs[step], math_.LoadColumns(weights, part), e_.Get(sums_[i])));
+      }
+    }
+  }
+
+  Emitter& e_;
+  const Arithmetic& math_;
+  const int per_panel_;  // Vectors.
+  const int together_;   // Panels.
+  const int ways_;
+  llvm::Function* function_ = nullptr;
+  std::vector<llvm::AllocaInst*> sums_;  // Step by step.
+};
 
 }  // namespace
 
 void EmitTiles(WeightKind weights, TileGroup group, const Target& target, llvm::Module& module) {
   Emitter e(module);
   const Arithmetic math(e, weights, target);
-  if (group == TileGroup::kRowFunction) return EmitRow(e, math, RowName(weights));
+  if (group == TileGroup::kRowFunction) return RowEmitter(e, math).Emit(RowName(weights));
   if (group == TileGroup::kStrided) return EmitStridedFunctions(e, target);
   const bool is_sparse = group == TileGroup::kSparse;
   for (const auto& [rows, panels] : TileShapes(group, target)) {

@@ -1,0 +1,190 @@
+// Each weight is used once or a few times, so the caches' bandwidth is the limit. Each thread keeps
+// its own columns, and every other call walks them backwards, starting with the weights that the
+// last call left in the cache. A single row with many zeros reads only the weights that it needs.
+
+#include "kernels/cpu/few_rows.h"
+
+#include <algorithm>
+
+#include "ir/core/limits.h"
+#include "support/arithmetic.h"
+#include "support/bytes.h"
+
+namespace limber::kernels::cpu {
+namespace {
+
+// The results of one patch, which leave most of the first-level cache to the weights.
+constexpr int64_t kPatchFloats = 2048;
+static_assert(kMaxProducts * kMaxTileRows * kPanelWidth <= kPatchFloats);
+
+// In bytes of weights, times half the rows. Below the first, meeting costs more than another thread
+// saves. The second is what the caller gets through before a worker has heard of the call.
+constexpr int64_t kMinWorkPerThread = 40 << 10;
+constexpr int64_t kHeadStart = 24 << 10;
+
+}  // namespace
+
+struct FewRows::Operands {
+  const char* rows[kMaxTileRows];
+  const char* panels;
+  // If set, the one row is zero but at these steps.
+  const int32_t* nonzero_steps;
+  int64_t num_nonzero_steps;
+};
+
+// Lists the steps at which single float32 rows are not zero.
+class FewRows::NonzeroSteps {
+ public:
+  // Leaves `in` as it is if too few steps would be skipped to make up for the lost streaming.
+  void Find(int64_t steps, Operands& in) {
+    if (in.rows[0] != row_ || steps != steps_) {
+      if (steps > std::end(lists_) - end_) return;
+      row_ = in.rows[0];
+      steps_ = steps;
+      begin_ = end_;
+      int32_t* next = end_;
+      for (int32_t k = 0; k < steps; ++k) {
+        *next = k;
+        next += LoadUnaligned<uint32_t>(in.rows[0] + int64_t{4} * k) << 1 != 0;
+      }
+      end_ = next;
+    }
+    if (5 * (end_ - begin_) > 3 * steps) return;
+    in.nonzero_steps = begin_;
+    in.num_nonzero_steps = end_ - begin_;
+  }
+
+ private:
+  // The last row and its list, which the products of an LSTM's gates share.
+  const char* row_ = nullptr;
+  int64_t steps_ = 0;
+  int32_t* begin_ = lists_;
+  int32_t* end_ = lists_;
+  int32_t lists_[8192];
+};
+
+bool FewRows::Suits(const Kernel& kernel) {
+  const auto has_weights = [](const Product& product) {
+    const auto is_zero = [](const Size& stride) { return stride.Is(0); };
+    return product.layout == Layout::kPanels && product.depth.value > 0 &&
+           product.depth.value <= kMaxExtent &&
+           std::ranges::all_of(product.rhs.row_strides, is_zero);
+  };
+  return std::ranges::all_of(kernel.products, has_weights) && !IsOrdered(kernel);
+}
+
+FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles)
+    : kernel_(kernel), epilogue_(epilogue), columns_(kernel.extents[kernel.rank - 1].value) {
+  bool is_widened = false;
+  for (const Product& product : kernel.products) {
+    const WeightFormat& format = FormatOf(kernel, product);
+    factors_.push_back(
+        {.tiles = &tiles.at(WeightKind::Of(kernel, product)),
+         .lhs_buffer = product.lhs.buffer,
+         .rhs_buffer = product.rhs.buffer,
+         .lhs_offset = product.lhs.offset,
+         .rhs_offset = product.rhs.offset,
+         .lhs_element_bytes = SizeOf(format.rows),
+         .rhs_element_bytes = SizeOf(format.weights),
+         .steps = product.depth.value / format.depth_of_step,
+         .step_bytes = int64_t{format.depth_of_step} * kPanelWidth * SizeOf(format.weights),
+         .skips_zeros = product.skips_zeros});
+    panel_bytes_ += factors_.back().steps * factors_.back().step_bytes;
+    is_widened |= format.is_widened();
+  }
+  // Several streams come faster from beyond the second-level cache. They also share the loads of
+  // the row, which float16 has no other way to do.
+  constexpr int64_t kCacheBytes = 2 << 20;
+  reads_many_streams_ = factors_[0].tiles->prefers_many_streams &&
+                        (is_widened || columns_ / kPanelWidth > kCacheBytes / panel_bytes_);
+}
+
+void FewRows::Run(const Launch& launch, int rows) const {
+  const Call call = {launch.buffers, launch.parameters, rows, launch.odd_call};
+  const int64_t panels = CeilDivide(columns_, kPanelWidth);
+  // Fetching the weights is what costs, so two rows take hardly longer than one.
+  const int64_t work = panel_bytes_ * std::max(rows / 2, 1);
+  const int64_t parts =
+      launch.threads == nullptr
+          ? 1
+          : std::min({panels * work / kMinWorkPerThread, panels, int64_t{launch.threads->size()}});
+  if (parts <= 1) return RunPanels(call, 0, panels);
+  const auto head_start = static_cast<int32_t>(kHeadStart / work);
+  launch.threads->Run(static_cast<int>(parts), [this, call, head_start, parts](int part) {
+    const int64_t shared = CeilDivide(columns_, kPanelWidth) - head_start;
+    RunPanels(call, part == 0 ? 0 : head_start + shared * part / parts,
+              head_start + shared * (part + 1) / parts);
+  });
+}
+
+void FewRows::Prepare(const Call& call, Operands* operands, NonzeroSteps& nonzero_steps) const {
+  for (int p = 0; p < Count(factors_); ++p) {
+    const Factor& factor = factors_[p];
+    Operands& in = operands[p];
+    in.panels = call.buffers[factor.rhs_buffer] +
+                factor.rhs_offset.Resolve(call.parameters) * factor.rhs_element_bytes;
+    in.nonzero_steps = nullptr;
+    if (call.rows > 1) {
+      LocateRows(kernel_, kernel_.products[p].lhs, call.buffers, call.parameters, 0, call.rows,
+                 in.rows);
+      continue;
+    }
+    in.rows[0] = call.buffers[factor.lhs_buffer] +
+                 factor.lhs_offset.Resolve(call.parameters) * factor.lhs_element_bytes;
+    if (factor.skips_zeros) nonzero_steps.Find(factor.steps, in);
+  }
+}
+
+void FewRows::Multiply(const Factor& factor, const Operands& in, const Call& call, int64_t first,
+                       int64_t panels, float* out) const {
+  const TileSet& tiles = *factor.tiles;
+  const int64_t panel_stride = factor.steps * factor.step_bytes;
+  const char* start = in.panels + first * panel_stride;
+  if (call.rows == 1 && !reads_many_streams_ && in.nonzero_steps == nullptr)
+    return tiles.row(in.rows[0], start, factor.steps, panels, out, call.goes_backwards);
+  Tile tile = {.rows = in.rows,
+               .panels = start,
+               .step_stride = factor.step_bytes,
+               .panel_stride = panel_stride,
+               .steps = in.nonzero_steps ? in.num_nonzero_steps : factor.steps,
+               .chosen_steps = in.nonzero_steps,
+               .out = out,
+               .out_stride = 4 * panels * kPanelWidth};
+  RunTilesAcross(in.nonzero_steps ? tiles.sparse : tiles.functions[call.rows],
+                 tiles.max_panels[call.rows], tile, panels);
+}
+
+void FewRows::RunPanels(const Call& call, int64_t begin, int64_t end) const {
+  alignas(64) float results[kPatchFloats];
+  Operands operands[kMaxProducts];
+  NonzeroSteps nonzero_steps;
+  Prepare(call, operands, nonzero_steps);
+  const int count = Count(factors_);
+  const auto in_order = [&](int64_t turn, int64_t turns) {
+    return call.goes_backwards ? turns - 1 - turn : turn;
+  };
+  // Patches are whole tiles, where there is room for one.
+  int64_t widest = kPatchFloats / kPanelWidth / (int64_t{count} * call.rows);
+  if (const int tile = factors_[0].tiles->max_panels[call.rows]; widest > tile)
+    widest -= widest % tile;
+  const int64_t patches = CeilDivide(end - begin, widest);
+  for (int64_t turn = 0; turn < patches; ++turn) {
+    const int64_t first = begin + in_order(turn, patches) * widest;
+    const int64_t panels = std::min(widest, end - first);
+    const int64_t width = panels * kPanelWidth;
+    const Patch patch = {.row_begin = 0,
+                         .row_end = call.rows,
+                         .column_begin = first * kPanelWidth,
+                         .column_end = std::min(first * kPanelWidth + width, columns_),
+                         .products = results,
+                         .row_stride = width,
+                         .product_stride = call.rows * width};
+    for (int i = 0; i < count; ++i) {
+      const int64_t p = in_order(i, count);
+      Multiply(factors_[p], operands[p], call, first, panels, results + p * patch.product_stride);
+    }
+    epilogue_(call.buffers, call.parameters, &patch);
+  }
+}
+
+}  // namespace limber::kernels::cpu
