@@ -8,8 +8,6 @@
 namespace limber::allocator {
 namespace {
 
-constexpr size_t kHugePageBytes = size_t{2} << 20;
-
 size_t PageBytes() { return sysconf(_SC_PAGESIZE); }
 size_t WholePages(size_t bytes) { return (bytes + PageBytes() - 1) / PageBytes() * PageBytes(); }
 

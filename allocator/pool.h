@@ -17,6 +17,8 @@ class Source {
   virtual void Release(void* memory, size_t bytes) = 0;
 };
 
+inline constexpr size_t kHugePageBytes = size_t{2} << 20;
+
 // Pages from the operating system, huge ones where they fit.
 Source& SystemPages();
 
