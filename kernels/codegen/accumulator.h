@@ -30,6 +30,7 @@ class Accumulator {
   DType type_;
   llvm::Value* identity_;
   llvm::AllocaInst* chain_;
+  llvm::AllocaInst* nans_ = nullptr;  // Of a vector of extremes: all ones where a term was NaN.
   // These are null if one chain will do.
   llvm::AllocaInst* total_ = nullptr;
   llvm::AllocaInst* terms_left_ = nullptr;

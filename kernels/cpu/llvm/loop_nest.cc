@@ -336,21 +336,39 @@ class LoopNest {
     return EmitScalarFn(e_, fn, {a, b}, type, type);
   }
 
-  // Loops over `variables` of the reduction, and emits what becomes ready on the way in.
+  // Loops over `variables` of the reduction, and emits what is ready before each loop.
   void ForVariables(const Node& node, absl::Span<const int> variables,
                     absl::FunctionRef<void()> body) {
-    EmitReady(node.operands);
     if (variables.empty()) return body();
+    EmitReady(node.operands);
     ScalarLoop(variables[0], e_.Int(0), Resolve(kernel_.extents[variables[0]]),
                [&] { ForVariables(node, variables.subspan(1), body); });
+  }
+
+  // Takes the term, unless it is the identity in all lanes, as where a window hangs over its
+  // padding.
+  void TakeTerm(const Node& reduce, int term, codegen::Accumulator& total) {
+    const Node& node = kernel_.nodes[term];
+    const auto is_identity = [&](const Node& fill) {
+      return fill.kind == NodeKind::kLiteral &&
+             static_cast<uint64_t>(fill.value) == IdentityOf(reduce.fn, reduce.type).bits();
+    };
+    if (node.kind == NodeKind::kApply && node.fn == ScalarFn::kSelect &&
+        is_identity(kernel_.nodes[node.operands[2]])) {
+      EmitReady({node.operands[0]});
+      if (const Lanes condition = scope_.nodes[node.operands[0]]; condition.is_uniform())
+        return e_.If(condition.value,
+                     [&] { Nested([&] { TakeTerm(reduce, node.operands[1], total); }); });
+    }
+    EmitReady({term});
+    total.Take(AsVector(scope_.nodes[term]));
   }
 
   // Inside a vector loop, each lane has a reduction of its own.
   Value* ReduceEachLane(const Node& node) {
     codegen::Accumulator total(e_, node.fn, node.type, scope_.lanes,
                                codegen::MaxTerms(kernel_, node, 1));
-    ForVariables(node, node.variables,
-                 [&] { total.Take(AsVector(scope_.nodes[node.operands[0]])); });
+    ForVariables(node, node.variables, [&] { TakeTerm(node, node.operands[0], total); });
     return total.Result();
   }
 
@@ -360,6 +378,7 @@ class LoopNest {
     codegen::Accumulator total(e_, node.fn, node.type, lanes,
                                codegen::MaxTerms(kernel_, node, lanes));
     ForVariables(node, absl::MakeConstSpan(node.variables).first(node.variables.size() - 1), [&] {
+      EmitReady(node.operands);
       VectorLoop(inner, e_.Int(0), Resolve(kernel_.extents[inner]), [&] {
         EmitReady(node.operands);
         Value* item = AsVector(scope_.nodes[node.operands[0]]);
