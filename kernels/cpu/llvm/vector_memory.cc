@@ -1,6 +1,7 @@
 #include "kernels/cpu/llvm/vector_memory.h"
 
 #include "kernels/description.h"
+#include "llvm/Analysis/VectorUtils.h"
 
 namespace limber::kernels::cpu {
 namespace {
@@ -78,6 +79,17 @@ Value* LoadStored(Emitter& e, const Address& address, int lanes) {
   return e.Get(result);
 }
 
+// How many lanes the mask has, if it is a constant that has the first ones. Else 0.
+int KnownFirstLanes(Emitter& e, Value* mask) {
+  if (!llvm::isa_and_nonnull<llvm::Constant>(mask)) return 0;
+  const auto lanes =
+      static_cast<int>(llvm::cast<llvm::FixedVectorType>(mask->getType())->getNumElements());
+  for (int count = 1; count <= lanes; ++count) {
+    if (mask == e.FirstLanes(e.Int(count), lanes)) return count;
+  }
+  return 0;
+}
+
 }  // namespace
 
 Value* EmitLoad(Emitter& e, const Address& address, int lanes) {
@@ -95,7 +107,11 @@ void EmitStore(Emitter& e, const Address& address, Value* value) {
   if (address.type == DType::kBool)
     value = e.CreateZExt(value, Emitter::Like(value, e.getInt8Ty()));
   e.If(address.guard ? address.guard : e.getTrue(), [&] {
-    if (address.mask) {
+    // A masked store takes AMD's cores tens of cycles, and holds up the loads that follow it.
+    if (const int count = KnownFirstLanes(e, address.mask)) {
+      e.CreateAlignedStore(e.CreateShuffleVector(value, llvm::createSequentialMask(0, count, 0)),
+                           FirstElement(e, address), kAnyAlignment);
+    } else if (address.mask) {
       e.CreateMaskedStore(value, FirstElement(e, address), kAnyAlignment, address.mask);
     } else {
       e.CreateAlignedStore(value, FirstElement(e, address), kAnyAlignment);
