@@ -1,5 +1,6 @@
 #include "kernels/cpu/llvm/strided.h"
 
+#include <array>
 #include <vector>
 
 #include "kernels/description.h"
@@ -48,50 +49,83 @@ void Transpose(Emitter& e, std::vector<Value*>& square) {
   }
 }
 
-// Four columns share each load of the row, and hide one another's latency.
+// The sum of each of four vectors. The shuffles stay within groups of four lanes, where they are
+// cheap.
+Value* SumEach(Emitter& e, absl::Span<Value* const> vectors, int lanes) {
+  const auto add_shuffled = [&](Value* a, Value* b, std::array<int, 4> pattern, int gap) {
+    llvm::SmallVector<int> left;
+    llvm::SmallVector<int> right;
+    for (int lane = 0; lane < lanes; ++lane) {
+      const int from = pattern[lane % 4];
+      left.push_back(from / 4 * lanes + lane / 4 * 4 + from % 4);
+      right.push_back(left.back() + gap);
+    }
+    return e.CreateFAdd(e.CreateShuffleVector(a, b, left), e.CreateShuffleVector(a, b, right));
+  };
+  Value* sums =
+      add_shuffled(add_shuffled(vectors[0], vectors[1], {0, 4, 1, 5}, 2),
+                   add_shuffled(vectors[2], vectors[3], {0, 4, 1, 5}, 2), {0, 1, 4, 5}, 2);
+  for (int half = lanes / 2; half >= 4; half /= 2) {
+    sums = e.CreateFAdd(e.CreateShuffleVector(sums, llvm::createSequentialMask(0, half, 0)),
+                        e.CreateShuffleVector(sums, llvm::createSequentialMask(half, half, 0)));
+  }
+  return sums;
+}
+
+// Four columns share each load of the row, and hide one another's latency. Past the last column,
+// the first of the four stands in.
 void EmitDots(Emitter& e) {
   constexpr int kColumns = 4;
   llvm::Type* number = e.getInt64Ty();
   llvm::Function* function =
       e.Begin(kDotsName, {e.getPtrTy(), e.getPtrTy(), number, number, number, e.getPtrTy()});
+  Value* stride = function->getArg(2);
+  Value* depth = function->getArg(3);
   Value* count = function->getArg(4);
-  Value* ahead = e.CreateMul(function->getArg(2), e.Int(int64_t{2} * kColumns));
   llvm::Type* vector = Emitter::VectorOf(e.getFloatTy(), kPanelWidth);
-  e.For(e.Int(0), count, kColumns, [&](Value* first) {
-    std::vector<Value*> columns;
-    for (int c = 0; c < kColumns; ++c) {
-      Value* column = e.CreateBinaryIntrinsic(llvm::Intrinsic::smin, e.CreateAdd(first, e.Int(c)),
-                                              e.CreateSub(count, e.Int(1)));
-      columns.push_back(e.Offset(function->getArg(1), e.CreateMul(column, function->getArg(2))));
+  const auto sum_chain = [&](absl::Span<Value* const> columns, Value* begin, Value* end) {
+    std::vector<llvm::AllocaInst*> sums(kColumns);
+    for (llvm::AllocaInst*& sum : sums) sum = e.Variable(llvm::Constant::getNullValue(vector));
+    ForRuns(e, begin, end, kPanelWidth, [&](Value* k, Value* mask) {
+      Value* row = LoadFloats(e, function->getArg(0), k, kPanelWidth, mask);
+      for (int c = 0; c < kColumns; ++c) {
+        e.Set(sums[c],
+              e.MultiplyAdd(row, LoadFloats(e, columns[c], k, kPanelWidth, mask), e.Get(sums[c])));
+      }
+    });
+    std::vector<Value*> halves;
+    for (llvm::AllocaInst* sum : sums) {
+      constexpr int kHalf = kPanelWidth / 2;
+      halves.push_back(e.CreateFAdd(
+          e.CreateShuffleVector(e.Get(sum), llvm::createSequentialMask(0, kHalf, 0)),
+          e.CreateShuffleVector(e.Get(sum), llvm::createSequentialMask(kHalf, kHalf, 0))));
+    }
+    return SumEach(e, halves, kPanelWidth / 2);
+  };
+  const auto take_columns = [&](Value* first, bool is_whole, bool is_one_chain) {
+    std::vector<Value*> columns = {e.Offset(function->getArg(1), e.CreateMul(first, stride))};
+    for (int c = 1; c < kColumns; ++c) {
+      Value* next = e.Offset(columns.back(), stride);
+      columns.push_back(is_whole
+                            ? next
+                            : e.CreateSelect(e.CreateICmpSLT(e.CreateAdd(first, e.Int(c)), count),
+                                             next, columns[0]));
     }
     llvm::AllocaInst* totals =
         e.Variable(llvm::Constant::getNullValue(Emitter::VectorOf(e.getFloatTy(), kColumns)));
-    e.ForPieces(function->getArg(3), kChainSteps * kPanelWidth, [&](Value* begin, Value* end) {
-      std::vector<llvm::AllocaInst*> sums(kColumns);
-      for (llvm::AllocaInst*& sum : sums) sum = e.Variable(llvm::Constant::getNullValue(vector));
-      ForRuns(e, begin, end, kPanelWidth, [&](Value* k, Value* mask) {
-        Value* row = LoadFloats(e, function->getArg(0), k, kPanelWidth, mask);
-        for (int c = 0; c < kColumns; ++c) {
-          // Short columns that lie far apart, as one head's keys do, defeat the hardware.
-          e.CreateIntrinsic(llvm::Intrinsic::prefetch, {e.getPtrTy()},
-                            {e.CreateGEP(e.getFloatTy(), e.Offset(columns[c], ahead), k),
-                             e.getInt32(0), e.getInt32(3), e.getInt32(1)});
-          e.Set(sums[c], e.MultiplyAdd(row, LoadFloats(e, columns[c], k, kPanelWidth, mask),
-                                       e.Get(sums[c])));
-        }
-      });
-      // Adding neighbours, again and again, leaves one sum for each column.
-      Value* all = llvm::concatenateVectors(
-          e, {e.Get(sums[0]), e.Get(sums[1]), e.Get(sums[2]), e.Get(sums[3])});
-      for (int lanes = kColumns * kPanelWidth / 2; lanes >= kColumns; lanes /= 2) {
-        all = e.CreateFAdd(e.CreateShuffleVector(all, llvm::createStrideMask(0, 2, lanes)),
-                           e.CreateShuffleVector(all, llvm::createStrideMask(1, 2, lanes)));
-      }
-      e.Set(totals, e.CreateFAdd(e.Get(totals), all));
-    });
+    const auto add_chain = [&](Value* begin, Value* end) {
+      e.Set(totals, e.CreateFAdd(e.Get(totals), sum_chain(columns, begin, end)));
+    };
+    is_one_chain ? add_chain(e.Int(0), depth)
+                 : e.ForPieces(depth, kChainSteps * kPanelWidth, add_chain);
     e.CreateAlignedStore(e.Get(totals), e.CreateGEP(e.getFloatTy(), function->getArg(5), first),
                          kAnyAlignment);
-  });
+  };
+  // Short columns, such as one head's keys, have no time for the general case's arithmetic.
+  Value* simple = e.CreateSelect(e.CreateICmpSLE(depth, e.Int(kChainSteps * kPanelWidth)),
+                                 e.CreateAnd(count, -kColumns), e.Int(0));
+  e.For(e.Int(0), simple, kColumns, [&](Value* first) { take_columns(first, true, true); });
+  e.For(simple, count, kColumns, [&](Value* first) { take_columns(first, false, false); });
   e.CreateRetVoid();
 }
 
