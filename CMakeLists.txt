@@ -22,7 +22,7 @@ limber_schemas(limber_kernels kernels/kernel.fbs)
 limber_library(codegen kernels/codegen PUBLIC limber_kernels PRIVATE limber_llvm)
 limber_stamp_sources(kernels/codegen/version.cc LIMBER_GENERATOR_HASH
   kernels/codegen/* kernels/*/llvm/* kernels/cpu/abi.h kernels/cuda/mapping.* kernels/description.*
-  kernels/footprint.* kernels/region.* kernels/cpu/map_cost.*
+  kernels/footprint.* kernels/region.* kernels/cpu/map_cost.* kernels/cpu/few_rows.*
   ir/core/scalar*)
 limber_library(cpu kernels/cpu kernels/cpu/llvm PUBLIC limber_codegen PRIVATE limber_llvm)
 if(LIMBER_SANITIZE MATCHES undefined)

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kernels/description.h"
+#include "kernels/thread_pool.h"
 
 namespace limber::kernels {
 
@@ -107,6 +108,7 @@ struct RegionFrame {
   int64_t* integers;
   RegionTensor* tensors;
   RegionMemory* slots;
+  ThreadPool* threads;  // May be null.
 };
 
 // How a region ends. A number from 0 up is a step that fails, whose operands are then in the frame.

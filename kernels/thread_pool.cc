@@ -56,16 +56,15 @@ void ThreadPool::StartWorkers(int count) {
   if (is_lent_ || (count <= Count(team_) && generation_ == ForkGeneration())) return;
   DropWorkersOfParent();
   team_ = {};
-  workers_.reserve(count);
-  while (Count(workers_) < count) {
-    auto worker = std::make_unique<Worker>();
-    try {
+  try {
+    workers_.reserve(count);
+    while (Count(workers_) < count) {
+      auto worker = std::make_unique<Worker>();
       worker->thread = std::thread(Work, std::ref(*worker));
-    } catch (const std::system_error&) {
-      size_ = Count(workers_) + 1;
-      break;
+      workers_.push_back(std::move(worker));
     }
-    workers_.push_back(std::move(worker));
+  } catch (const std::exception&) {
+    size_ = Count(workers_) + 1;
   }
   team_ = workers_;
 }

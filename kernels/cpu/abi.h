@@ -117,8 +117,11 @@ using PackFunction = void (*)(const char* matrix, int64_t stride, int64_t steps,
                               char* panels);
 inline constexpr int kPackSlackSteps = 16;
 
-// A region. It calls its host through these, and copies with the C library's memmove.
-using RegionFunction = int32_t (*)(const RegionFrame* frame);
+// A region. It calls its host and its schedules through these, and copies with the C library's
+// memmove. `schedules` has one for each call whose kernel suits it.
+class FewRows;
+using RegionFunction = int32_t (*)(const RegionFrame* frame, const FewRows* const* schedules);
+inline constexpr char kMultiplyName[] = "limber_region_multiply";
 inline constexpr char kReserveName[] = "limber_region_reserve";
 inline constexpr char kCallName[] = "limber_region_call";
 inline constexpr char kPollName[] = "limber_region_poll";

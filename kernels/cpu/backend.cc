@@ -1,9 +1,11 @@
 #include "kernels/cpu/backend.h"
 
+#include <functional>
 #include <map>
 #include <set>
 
 #include "kernels/codegen/version.h"
+#include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/map_kernel.h"
 #include "kernels/cpu/matmul_kernel.h"
 #include "kernels/routines.h"
@@ -22,16 +24,6 @@ struct Unit {
 };
 using Units = std::map<std::string, Unit>;  // By name, so that equal ones share their code.
 
-std::string SymbolOf(const Kernel& kernel) {
-  return absl::StrCat(Summarize(kernel), ".",
-                      absl::Hex(StableHash(Encode(kernel)), absl::kZeroPad16));
-}
-
-// It sorts first, as one of the slowest to compile.
-std::string SymbolOf(const Region& region) {
-  return absl::StrCat(".region.", absl::Hex(StableHash(Encode(region)), absl::kZeroPad16));
-}
-
 using TileNeeds = std::set<std::pair<WeightKind, TileGroup>>;
 
 TileNeeds TileNeedsOf(KernelList kernels, const Target& target) {
@@ -45,29 +37,42 @@ TileNeeds TileNeedsOf(KernelList kernels, const Target& target) {
   return needs;
 }
 
-Units UnitsOf(KernelList kernels, RegionList regions, const Target& target) {
+// The units of one executable, and the names that its kernels and regions have among them. Names
+// that begin with a space or a dot sort first, so that the slowest to compile start first.
+struct Listing {
+  Listing(KernelList kernels, RegionList regions, const Target& target)
+      : tiles(TileNeedsOf(kernels, target)) {
+    for (const auto& [weights, group] : tiles) {
+      const std::string name = absl::StrCat(" ", static_cast<int>(group), weights.Name());
+      units[name] = {name, [=, &target] { return CompileTiles(weights, group, target); }};
+    }
+    for (const Kernel* kernel : kernels) {
+      if (kernel->routine) continue;
+      kernel_symbols[kernel] =
+          Add(Summarize(*kernel), Encode(*kernel),
+              [=, &target](const auto& name) { return CompileKernel(*kernel, name, target); });
+    }
+    for (const Region* region : regions) {
+      std::vector<std::string> callees;
+      for (const Kernel* kernel : region->calls) callees.push_back(kernel_symbols[kernel]);
+      region_symbols.push_back(Add(".region", Encode(*region), [=, &target](const auto& name) {
+        return CompileRegion(*region, name, callees, target);
+      }));
+    }
+  }
+
+  template <typename Compile>
+  std::string Add(const std::string& label, std::string content, Compile compile) {
+    std::string name = absl::StrCat(label, ".", absl::Hex(StableHash(content), absl::kZeroPad16));
+    units[name] = {std::move(content), std::bind_front(std::move(compile), name)};
+    return name;
+  }
+
+  const TileNeeds tiles;
   Units units;
-  // The tiles come first, as the slowest.
-  for (const auto& [weights, group] : TileNeedsOf(kernels, target)) {
-    const std::string name = absl::StrCat(" ", static_cast<int>(group), weights.Name());
-    units[name] = {name, [=, &target] { return CompileTiles(weights, group, target); }};
-  }
-  for (const Kernel* kernel : kernels) {
-    if (kernel->routine) continue;
-    const std::string name = SymbolOf(*kernel);
-    units[name] = {Encode(*kernel), [=, &target] { return CompileKernel(*kernel, name, target); }};
-  }
-  for (const Region* region : regions) {
-    const std::string name = SymbolOf(*region);
-    units[name] = {Encode(*region), [=, &target] {
-                     std::vector<std::string> callees;
-                     for (const Kernel* kernel : region->calls)
-                       callees.push_back(SymbolOf(*kernel));
-                     return CompileRegion(*region, name, callees, target);
-                   }};
-  }
-  return units;
-}
+  std::map<const Kernel*, std::string> kernel_symbols;
+  std::vector<std::string> region_symbols;
+};
 
 absl::StatusOr<std::vector<std::string>> FindOrCompile(const Units& units,
                                                        const CpuOptions& options) {
@@ -115,30 +120,40 @@ absl::Status FindTiles(LinkedCode& code, WeightKind weights, TileGroup group, co
 
 // What the kernels of one executable share, and keep alive.
 struct SharedCode {
+  const FewRows* ScheduleOf(const Kernel* kernel) const {
+    const auto found = schedules.find(kernel);
+    return found != schedules.end() ? &found->second : nullptr;
+  }
+
   std::unique_ptr<LinkedCode> linked;
   TileSets tiles;
+  std::map<const Kernel*, FewRows> schedules;  // Of the kernels that suit one.
 };
 
 class NativeRegion : public LoadedRegion {
  public:
-  NativeRegion(RegionFunction function, std::shared_ptr<const void> code)
-      : function_(function), code_(std::move(code)) {}
+  NativeRegion(const Region& region, RegionFunction function,
+               std::shared_ptr<const SharedCode> code)
+      : function_(function), code_(std::move(code)) {
+    for (const Kernel* kernel : region.calls) schedules_.push_back(code_->ScheduleOf(kernel));
+  }
 
-  int Run(const RegionFrame& frame) const override { return function_(&frame); }
+  int Run(const RegionFrame& frame) const override { return function_(&frame, schedules_.data()); }
 
  private:
   RegionFunction function_;
-  std::shared_ptr<const void> code_;
+  std::shared_ptr<const SharedCode> code_;
+  std::vector<const FewRows*> schedules_;
 };
 
 }  // namespace
 
 absl::StatusOr<LoadedKernels> CpuBackend::Load(KernelList kernels, RegionList regions) const {
-  ASSIGN_OR_RETURN(const std::vector<std::string> objects,
-                   FindOrCompile(UnitsOf(kernels, regions, options_.target), options_));
+  const Listing listing(kernels, regions, options_.target);
+  ASSIGN_OR_RETURN(const std::vector<std::string> objects, FindOrCompile(listing.units, options_));
   const auto code = std::make_shared<SharedCode>();
   ASSIGN_OR_RETURN(code->linked, LinkedCode::Link(objects));
-  for (const auto& [weights, group] : TileNeedsOf(kernels, options_.target))
+  for (const auto& [weights, group] : listing.tiles)
     RETURN_IF_ERROR(
         FindTiles(*code->linked, weights, group, options_.target, code->tiles[weights]));
   LoadedKernels loaded;
@@ -147,14 +162,19 @@ absl::StatusOr<LoadedKernels> CpuBackend::Load(KernelList kernels, RegionList re
       loaded.kernels.push_back(LoadRoutine(*kernel));
       continue;
     }
-    ASSIGN_OR_RETURN(const auto function, Find<PatchFunction>(*code->linked, SymbolOf(*kernel)));
-    loaded.kernels.push_back(kernel->products.empty()
-                                 ? MakeMapKernel(*kernel, function, code)
-                                 : MakeMatMulKernel(*kernel, function, code->tiles, code));
+    ASSIGN_OR_RETURN(const auto function,
+                     Find<PatchFunction>(*code->linked, listing.kernel_symbols.at(kernel)));
+    if (FewRows::Suits(*kernel))
+      code->schedules.try_emplace(kernel, *kernel, function, code->tiles);
+    loaded.kernels.push_back(
+        kernel->products.empty()
+            ? MakeMapKernel(*kernel, function, code)
+            : MakeMatMulKernel(*kernel, function, code->tiles, code->ScheduleOf(kernel), code));
   }
-  for (const Region* region : regions) {
-    ASSIGN_OR_RETURN(const auto function, Find<RegionFunction>(*code->linked, SymbolOf(*region)));
-    loaded.regions.push_back(std::make_unique<NativeRegion>(function, code));
+  for (int r = 0; r < Count(regions); ++r) {
+    ASSIGN_OR_RETURN(const auto function,
+                     Find<RegionFunction>(*code->linked, listing.region_symbols[r]));
+    loaded.regions.push_back(std::make_unique<NativeRegion>(*regions[r], function, code));
   }
   return loaded;
 }

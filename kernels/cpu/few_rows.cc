@@ -70,7 +70,8 @@ bool FewRows::Suits(const Kernel& kernel) {
            product.depth.value <= kMaxExtent &&
            std::ranges::all_of(product.rhs.row_strides, is_zero);
   };
-  return std::ranges::all_of(kernel.products, has_weights) && !IsOrdered(kernel);
+  return !kernel.products.empty() && std::ranges::all_of(kernel.products, has_weights) &&
+         !IsOrdered(kernel);
 }
 
 FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles)
@@ -99,18 +100,17 @@ FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& t
                         (is_widened || columns_ / kPanelWidth > kCacheBytes / panel_bytes_);
 }
 
-void FewRows::Run(const Launch& launch, int rows) const {
-  const Call call = {launch.buffers, launch.parameters, rows, launch.odd_call};
+void FewRows::Run(const Call& call, ThreadPool* threads) const {
   const int64_t panels = CeilDivide(columns_, kPanelWidth);
   // Fetching the weights is what costs, so two rows take hardly longer than one.
-  const int64_t work = panel_bytes_ * std::max(rows / 2, 1);
+  const int64_t work = panel_bytes_ * std::max(call.rows / 2, 1);
   const int64_t parts =
-      launch.threads == nullptr
+      threads == nullptr
           ? 1
-          : std::min({panels * work / kMinWorkPerThread, panels, int64_t{launch.threads->size()}});
+          : std::min({panels * work / kMinWorkPerThread, panels, int64_t{threads->size()}});
   if (parts <= 1) return RunPanels(call, 0, panels);
   const auto head_start = static_cast<int32_t>(kHeadStart / work);
-  launch.threads->Run(static_cast<int>(parts), [this, call, head_start, parts](int part) {
+  threads->Run(static_cast<int>(parts), [this, call, head_start, parts](int part) {
     const int64_t shared = CeilDivide(columns_, kPanelWidth) - head_start;
     RunPanels(call, part == 0 ? 0 : head_start + shared * part / parts,
               head_start + shared * (part + 1) / parts);

@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "absl/container/inlined_vector.h"
-#include "kernels/backend.h"
 #include "kernels/cpu/multiply.h"
+#include "kernels/thread_pool.h"
 
 namespace limber::kernels::cpu {
 
@@ -13,12 +13,20 @@ namespace limber::kernels::cpu {
 // whole of it may take a microsecond, so all that can be is worked out when it is loaded.
 class FewRows {
  public:
+  // Whether all its products have packed weights, and its points may be visited in any order.
   static bool Suits(const Kernel& kernel);
 
   FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles);
 
-  // The call must have been checked, and have no more rows than one tile takes.
-  void Run(const Launch& launch, int rows) const;
+  // A call that stays inside its buffers, of no more rows than one tile takes.
+  struct Call {
+    char* const* buffers;
+    const int64_t* parameters;
+    int rows;
+    bool goes_backwards;
+  };
+  // `threads` may be null.
+  void Run(const Call& call, ThreadPool* threads) const;
 
  private:
   // One product, in the terms of the tiles.
@@ -33,12 +41,6 @@ class FewRows {
     int64_t steps;
     int64_t step_bytes;
     bool skips_zeros;
-  };
-  struct Call {
-    char* const* buffers;
-    const int64_t* parameters;
-    int rows;
-    bool goes_backwards;
   };
   struct Operands;
   class NonzeroSteps;

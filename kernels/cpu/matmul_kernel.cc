@@ -42,8 +42,12 @@ const char* Upcoming(absl::Span<const Operands> operands, int p, const Patch& ba
 class MatMulKernel : public LoadedKernel {
  public:
   MatMulKernel(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles,
-               std::shared_ptr<const void> code)
-      : kernel_(kernel), footprint_(kernel), epilogue_(epilogue), code_(std::move(code)) {
+               const FewRows* few_rows, std::shared_ptr<const void> code)
+      : kernel_(kernel),
+        footprint_(kernel),
+        few_rows_(few_rows),
+        epilogue_(epilogue),
+        code_(std::move(code)) {
     for (const Product& product : kernel.products) {
       formats_.push_back(&FormatOf(kernel, product));
       tiles_.push_back(&tiles.at(WeightKind::Of(kernel, product)));
@@ -52,7 +56,6 @@ class MatMulKernel : public LoadedKernel {
       }
     }
     max_tile_rows_ = tiles_[0]->max_rows;
-    if (FewRows::Suits(kernel)) few_rows_.emplace(kernel, epilogue, tiles);
     max_band_rows_ = std::min(
         kMaxBandRows, kPatchFloats / kPanelWidth / kManyRowsPatchPanels / Count(kernel.products));
   }
@@ -62,7 +65,9 @@ class MatMulKernel : public LoadedKernel {
     if (!domain) return Outcome::kOutOfBounds;
     if (domain->empty()) return Outcome::kDone;
     if (few_rows_ && domain->rows <= max_tile_rows_) {
-      few_rows_->Run(launch, static_cast<int>(domain->rows));
+      few_rows_->Run(
+          {launch.buffers, launch.parameters, static_cast<int>(domain->rows), launch.odd_call},
+          launch.threads);
       return Outcome::kDone;
     }
     const Patch whole = {0, domain->rows, 0, domain->columns};
@@ -197,7 +202,7 @@ class MatMulKernel : public LoadedKernel {
   const Kernel& kernel_;
   Footprint footprint_;
   int max_tile_rows_;
-  std::optional<FewRows> few_rows_;
+  const FewRows* few_rows_;
   PatchFunction epilogue_;
   std::shared_ptr<const void> code_;
   int64_t max_band_rows_;
@@ -229,9 +234,9 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product
 }
 
 std::unique_ptr<LoadedKernel> MakeMatMulKernel(const Kernel& kernel, PatchFunction epilogue,
-                                               const TileSets& tiles,
+                                               const TileSets& tiles, const FewRows* few_rows,
                                                std::shared_ptr<const void> code) {
-  return std::make_unique<MatMulKernel>(kernel, epilogue, tiles, std::move(code));
+  return std::make_unique<MatMulKernel>(kernel, epilogue, tiles, few_rows, std::move(code));
 }
 
 }  // namespace limber::kernels::cpu

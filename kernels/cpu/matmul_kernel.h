@@ -12,9 +12,10 @@ namespace limber::kernels::cpu {
 std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product,
                                     const Target& target);
 
-// Runs a kernel with products. It keeps `code`, which owns the tiles and the epilogue, alive.
+// Runs a kernel with products. It keeps `code`, which owns all the rest, alive. `few_rows` is null
+// unless the kernel suits it.
 std::unique_ptr<LoadedKernel> MakeMatMulKernel(const Kernel& kernel, PatchFunction epilogue,
-                                               const TileSets& tiles,
+                                               const TileSets& tiles, const FewRows* few_rows,
                                                std::shared_ptr<const void> code);
 
 }  // namespace limber::kernels::cpu

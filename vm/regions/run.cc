@@ -40,8 +40,8 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
         return kernels::kRegionMalformed;
       if (tensor.is_input) Lend(r);
     }
-    const int ending =
-        code.Run({this, room_.integers.data(), room_.tensors.data(), room_.memories.data()});
+    const int ending = code.Run(
+        {this, room_.integers.data(), room_.tensors.data(), room_.memories.data(), in_.threads_});
     if (ending == kernels::kRegionFinished) TakeOutputs();
     if (ending < 0) return ending;
     const kernels::Step& step = region_.steps[ending];

@@ -5,7 +5,6 @@
 #include <numeric>
 
 #include "ir/core/limits.h"
-#include "kernels/cpu/abi.h"
 #include "kernels/cpu/map_cost.h"
 #include "kernels/footprint.h"
 #include "support/arithmetic.h"
@@ -76,16 +75,22 @@ class Conditions {
 
 }  // namespace
 
-Value* EmitCanCallDirectly(Emitter& e, const Kernel& kernel, absl::Span<Value* const> buffer_bytes,
+Value* EmitCanCallDirectly(Emitter& e, const Kernel& kernel, const Target& target,
+                           absl::Span<Value* const> buffer_bytes,
                            absl::Span<Value* const> parameters) {
   Conditions conditions(e, parameters);
-  const MapCost cost(kernel);
-  std::vector<int> domain(kernel.rank);
-  std::iota(domain.begin(), domain.end(), 0);
-  std::vector<int> shared = domain;
-  shared.insert(shared.end(), cost.point_loops.begin(), cost.point_loops.end());
-  conditions.LimitProduct(kernel, shared,
-                          2 * MapCost::kMinWorkPerThread / std::max<int64_t>(cost.per_point, 1));
+  std::vector<int> variables(kernel.rank);
+  std::iota(variables.begin(), variables.end(), 0);
+  if (kernel.products.empty()) {
+    const MapCost cost(kernel);
+    variables.insert(variables.end(), cost.point_loops.begin(), cost.point_loops.end());
+    conditions.LimitProduct(kernel, variables,
+                            2 * MapCost::kMinWorkPerThread / std::max<int64_t>(cost.per_point, 1));
+  } else {
+    conditions.Extent(kernel.extents[variables.back()]);
+    variables.pop_back();
+    conditions.LimitProduct(kernel, variables, MaxTileRows(target));
+  }
   for (const Node& node : kernel.nodes) {
     if (node.kind == NodeKind::kReduce)
       conditions.LimitProduct(kernel, node.variables, kMaxDirectSteps);
@@ -102,12 +107,16 @@ Value* EmitCanCallDirectly(Emitter& e, const Kernel& kernel, absl::Span<Value* c
   return conditions.all();
 }
 
-void EmitWholePatch(Emitter& e, const Kernel& kernel, absl::Span<Value* const> parameters,
-                    Value* patch) {
+Value* EmitRows(Emitter& e, const Kernel& kernel, absl::Span<Value* const> parameters) {
   Value* rows = e.Int(1);
   for (int v = 0; v < kernel.rank - 1; ++v)
     rows = e.CreateMul(rows, Resolve(e, kernel.extents[v], parameters));
-  e.CreateStore(rows, e.Offset(patch, e.Int(offsetof(Patch, row_end))));
+  return rows;
+}
+
+void EmitWholePatch(Emitter& e, const Kernel& kernel, absl::Span<Value* const> parameters,
+                    Value* patch) {
+  e.CreateStore(EmitRows(e, kernel, parameters), e.Offset(patch, e.Int(offsetof(Patch, row_end))));
   e.CreateStore(Resolve(e, kernel.extents[kernel.rank - 1], parameters),
                 e.Offset(patch, e.Int(offsetof(Patch, column_end))));
 }

@@ -5,6 +5,7 @@
 #include <fstream>
 
 #include "kernels/codegen/scalar_fns.h"
+#include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/llvm/jit.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
@@ -31,6 +32,10 @@ int64_t Reserve(RegionHost* host, RegionMemory* slot, int64_t bytes, int64_t gro
 int64_t Call(RegionHost* host, int64_t call, char* const* buffers, const int64_t* buffer_bytes,
              const int64_t* parameters) {
   return host->Call(static_cast<int>(call), buffers, buffer_bytes, parameters);
+}
+void MultiplyFewRows(const FewRows* schedule, char* const* buffers, const int64_t* parameters,
+                     int64_t rows, int64_t goes_backwards, ThreadPool* threads) {
+  schedule->Run({buffers, parameters, static_cast<int>(rows), goes_backwards != 0}, threads);
 }
 int64_t Poll(RegionHost* host) { return host->Poll(); }
 
@@ -101,6 +106,7 @@ absl::StatusOr<std::unique_ptr<LinkedCode>> LinkedCode::Link(
   offer(codegen::kFloatHelperName, FloatHelper);
   offer(kReserveName, Reserve);
   offer(kCallName, Call);
+  offer(kMultiplyName, MultiplyFewRows);
   offer(kPollName, Poll);
   offer("memmove", std::memmove);
   RETURN_IF_ERROR(ToStatus(jit.getMainJITDylib().define(orc::absoluteSymbols(std::move(helpers)))));

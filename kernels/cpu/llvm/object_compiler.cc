@@ -61,7 +61,7 @@ absl::StatusOr<std::string> CompileRegion(const Region& region, const std::strin
   // A loop of so many calls spends its time in them, and careful code would slow every cold start.
   constexpr size_t kMaxCallsWorthEffort = 12;
   return CompileObject(
-      target, [&](llvm::Module& module) { EmitRegion(region, symbol, callees, module); },
+      target, [&](llvm::Module& module) { EmitRegion(region, symbol, callees, target, module); },
       region.calls.size() <= kMaxCallsWorthEffort ? llvm::CodeGenOptLevel::Default
                                                   : llvm::CodeGenOptLevel::None);
 }

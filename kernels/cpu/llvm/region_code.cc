@@ -11,7 +11,7 @@
 
 #include "ir/core/limits.h"
 #include "kernels/codegen/scalar_fns.h"
-#include "kernels/cpu/abi.h"
+#include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/llvm/direct_call.h"
 #include "kernels/cpu/llvm/vector_memory.h"
 #include "support/arithmetic.h"
@@ -23,8 +23,9 @@ using codegen::Emitter;
 using llvm::Value;
 using Kind = Step::Kind;
 
-// Iterations between looks at the deadline, where all kernels are small.
+// Iterations between looks at the deadline. So many weights count as one more.
 constexpr int kIterationsPerPoll = 128;
+constexpr int64_t kWeightsPerIteration = 1 << 15;
 
 struct Tensor {
   Value* memory;
@@ -34,11 +35,15 @@ struct Tensor {
 
 class RegionEmitter {
  public:
-  RegionEmitter(const Region& region, absl::Span<const std::string> callees, llvm::Module& module)
-      : region_(region), callees_(callees), e_(module) {}
+  RegionEmitter(const Region& region, absl::Span<const std::string> callees, const Target& target,
+                llvm::Module& module)
+      : region_(region), callees_(callees), target_(target), e_(module) {}
 
   void Emit(const std::string& name) {
-    Value* frame = e_.Begin(name, {e_.getPtrTy()}, e_.getInt32Ty())->getArg(0);
+    llvm::Function* function = e_.Begin(name, {e_.getPtrTy(), e_.getPtrTy()}, e_.getInt32Ty());
+    Value* frame = function->getArg(0);
+    schedules_ = function->getArg(1);
+    threads_ = Pointer(frame, offsetof(RegionFrame, threads));
     host_ = Pointer(frame, offsetof(RegionFrame, host));
     frame_integers_ = Pointer(frame, offsetof(RegionFrame, integers));
     frame_tensors_ = Pointer(frame, offsetof(RegionFrame, tensors));
@@ -76,7 +81,8 @@ class RegionEmitter {
     parameters_ = Array(8 * size_t{kMaxParameters});
     patch_ = Array(sizeof(Patch));
     for (size_t at = 0; at < sizeof(Patch); at += 8) Store(e_.Int(0), patch_, at);
-    until_poll_ = e_.Variable(e_.getInt32(kIterationsPerPoll));
+    until_poll_ = e_.Variable(e_.Int(kIterationsPerPoll));
+    for (size_t c = 0; c < region_.calls.size(); ++c) odd_calls_.push_back(e_.Variable(e_.Int(0)));
     for (size_t r = 0; r < region_.integers.size(); ++r) {
       const Region::Register& integer = region_.integers[r];
       integers_.push_back(e_.Variable(integer.constant   ? e_.Int(*integer.constant)
@@ -231,12 +237,16 @@ class RegionEmitter {
         e_.getInt64Ty());
   }
 
-  void Loop(const Step& step) {
-    e_.Set(until_poll_, e_.CreateSub(e_.Get(until_poll_), e_.getInt32(1)));
-    e_.Rarely(e_.CreateIsNull(e_.Get(until_poll_)), [&] {
+  void CountTowardsPoll(int64_t iterations) {
+    e_.Set(until_poll_, e_.CreateSub(e_.Get(until_poll_), e_.Int(iterations)));
+    e_.Rarely(e_.CreateIsNeg(e_.Get(until_poll_)), [&] {
       AskHost(kPollName, {});
-      e_.Set(until_poll_, e_.getInt32(kIterationsPerPoll));
+      e_.Set(until_poll_, e_.Int(kIterationsPerPoll));
     });
+  }
+
+  void Loop(const Step& step) {
+    CountTowardsPoll(1);
     e_.Set(integers_[step.result], e_.CreateAdd(Integer(step.result), e_.Int(1)));
     const std::vector<Value*> operands = Integers(step);
     JumpIf(
@@ -374,6 +384,7 @@ class RegionEmitter {
     }
     for (size_t p = 0; p < parameters.size(); ++p) Store(parameters[p], parameters_, 8 * p);
     const auto call_directly = [&] {
+      if (!kernel.products.empty()) return Multiply(step, EmitRows(e_, kernel, parameters));
       EmitWholePatch(e_, kernel, parameters, patch_);
       CallExternal(callees_[step.target], e_.getVoidTy(), {buffers_, parameters_, patch_});
     };
@@ -381,19 +392,38 @@ class RegionEmitter {
       for (size_t b = 0; b < bytes.size(); ++b) Store(bytes[b], buffer_bytes_, 8 * b);
       AskHost(kCallName, {e_.Int(step.target), buffers_, buffer_bytes_, parameters_});
     };
-    if (kernel.routine || !kernel.products.empty()) return call_through_host();
-    e_.If(EmitCanCallDirectly(e_, kernel, bytes, parameters), call_directly, call_through_host);
+    if (kernel.routine || (!kernel.products.empty() && !FewRows::Suits(kernel)))
+      return call_through_host();
+    e_.If(EmitCanCallDirectly(e_, kernel, target_, bytes, parameters), call_directly,
+          call_through_host);
+  }
+
+  void Multiply(const Step& step, Value* rows) {
+    const Kernel& kernel = *region_.calls[step.target];
+    llvm::AllocaInst* is_odd = odd_calls_[step.target];
+    e_.Set(is_odd, e_.CreateXor(e_.Get(is_odd), 1));
+    CallExternal(kMultiplyName, e_.getVoidTy(),
+                 {Pointer(schedules_, size_t{8} * step.target), buffers_, parameters_, rows,
+                  e_.Get(is_odd), threads_});
+    int64_t depth = 0;
+    for (const Product& product : kernel.products) depth += product.depth.value;
+    const int64_t columns = kernel.extents[kernel.rank - 1].value;
+    CountTowardsPoll(CheckedProduct({depth, columns}).value_or(INT64_MAX) / kWeightsPerIteration);
   }
 
   const Region& region_;
   const absl::Span<const std::string> callees_;
+  const Target& target_;
   Emitter e_;
   std::map<int, llvm::BasicBlock*> labels_;  // By step.
   std::vector<llvm::AllocaInst*> integers_;
   std::vector<std::array<llvm::AllocaInst*, 3>> tensors_;  // As the fields of a Tensor.
+  std::vector<llvm::AllocaInst*> odd_calls_;
   llvm::AllocaInst* until_poll_ = nullptr;
 
   Value* host_ = nullptr;
+  Value* schedules_ = nullptr;
+  Value* threads_ = nullptr;
   Value* frame_integers_ = nullptr;
   Value* frame_tensors_ = nullptr;
   Value* slots_ = nullptr;
@@ -407,8 +437,8 @@ class RegionEmitter {
 }  // namespace
 
 void EmitRegion(const Region& region, const std::string& name,
-                absl::Span<const std::string> callees, llvm::Module& module) {
-  RegionEmitter(region, callees, module).Emit(name);
+                absl::Span<const std::string> callees, const Target& target, llvm::Module& module) {
+  RegionEmitter(region, callees, target, module).Emit(name);
 }
 
 }  // namespace limber::kernels::cpu

@@ -3,14 +3,14 @@
 
 #include <string>
 
-#include "kernels/region.h"
+#include "kernels/cpu/abi.h"
 #include "llvm/IR/Module.h"
 
 namespace limber::kernels::cpu {
 
 // Defines a RegionFunction. `callees` has the symbol of each call's kernel.
 void EmitRegion(const Region& region, const std::string& name,
-                absl::Span<const std::string> callees, llvm::Module& module);
+                absl::Span<const std::string> callees, const Target& target, llvm::Module& module);
 
 }  // namespace limber::kernels::cpu
 
