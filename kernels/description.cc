@@ -6,6 +6,12 @@
 
 namespace limber::kernels {
 
+std::vector<Size> ExtentsOf(const Kernel& kernel, absl::Span<const int> variables) {
+  std::vector<Size> extents;
+  for (const int v : variables) extents.push_back(kernel.extents[v]);
+  return extents;
+}
+
 std::vector<int> InputsOf(const Node& node) {
   std::vector<int> inputs = node.operands;
   for (const Subscript& subscript : node.access.subscripts) inputs.push_back(subscript.coordinate);

@@ -149,6 +149,13 @@ inline const WeightFormat& FormatOf(const Kernel& kernel, const Product& product
   return WeightFormatOf(kernel.buffers[product.rhs.buffer]);
 }
 
+// The extents of these variables.
+std::vector<Size> ExtentsOf(const Kernel& kernel, absl::Span<const int> variables);
+// Those of the domain's variables, without the last.
+inline absl::Span<const Size> RowExtentsOf(const Kernel& kernel) {
+  return absl::MakeConstSpan(kernel.extents).first(kernel.rank - 1);
+}
+
 // The nodes whose values `node` is computed from.
 std::vector<int> InputsOf(const Node& node);
 

@@ -107,8 +107,8 @@ struct RegionFrame {
   RegionHost* host;
   int64_t* integers;
   RegionTensor* tensors;
-  RegionMemory* slots;
-  ThreadPool* threads;  // May be null.
+  RegionMemory* memories;  // The slots come first.
+  ThreadPool* threads;     // May be null.
 };
 
 // How a region ends. A number from 0 up is a step that fails, whose operands are then in the frame.
