@@ -9,6 +9,7 @@ set(LIMBER_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize
 include(cmake/layers.cmake)
 include(cmake/settings.cmake)
 include(cmake/dependencies.cmake)
+include(cmake/device_math.cmake)
 
 # Each library is a folder, and may include only what it lists. The build checks that.
 limber_library(support support
@@ -21,7 +22,8 @@ limber_library(kernels kernels kernels/reference PUBLIC limber_core limber_alloc
 limber_schemas(limber_kernels kernels/kernel.fbs)
 limber_library(codegen kernels/codegen PUBLIC limber_kernels PRIVATE limber_llvm)
 limber_stamp_sources(kernels/codegen/version.cc LIMBER_GENERATOR_HASH
-  kernels/codegen/* kernels/*/llvm/* kernels/cpu/abi.h kernels/cuda/mapping.* kernels/description.*
+  kernels/codegen/* kernels/*/llvm/* kernels/cpu/abi.h kernels/cuda/mapping.* kernels/cuda/region_layout.*
+  kernels/description.*
   kernels/footprint.* kernels/region.* kernels/cpu/map_cost.* kernels/cpu/few_rows.*
   ir/core/scalar*)
 limber_library(cpu kernels/cpu kernels/cpu/llvm PUBLIC limber_codegen PRIVATE limber_llvm)
@@ -31,6 +33,7 @@ if(LIMBER_SANITIZE MATCHES undefined)
 endif()
 limber_library(cuda kernels/cuda kernels/cuda/llvm PUBLIC limber_codegen
   PRIVATE limber_llvm ${CMAKE_DL_LIBS})
+limber_device_math(kernels/cuda/llvm/math_library.cc)
 limber_library(vm vm vm/format vm/regions PUBLIC limber_kernels)
 limber_schemas(limber_vm vm/format/program.fbs vm/format/signature.fbs)
 # Merging the loads of neighbouring registers makes each wait for the stores before it.

@@ -38,6 +38,7 @@ ir::Value* TakeNothing(ir::Builder& /*builder*/, const ir::Op& /*composite*/) { 
 
 constexpr TargetInfo kCpu = {.target = vm::Target::kCpu,
                              .rows_in_chunk = 192,
+                             .elements_in_chunk = 1 << 20,
                              .paired_weight_bytes = {1 << 10, 768 << 10},
                              .least_narrow_elements = 4096,
                              .least_screened_elements = 1 << 16,
@@ -48,7 +49,8 @@ constexpr TargetInfo kCpu = {.target = vm::Target::kCpu,
 
 constexpr TargetInfo kCuda = {
     .target = vm::Target::kCuda,
-    .rows_in_chunk = 4096,
+    .rows_in_chunk = 32768,
+    .elements_in_chunk = 1 << 26,
     .paired_weight_bytes = {1, 0},  // A session has one stream.
     .least_narrow_elements = 4096,
     .least_screened_elements = INT64_MAX,  // It would wait for the device.

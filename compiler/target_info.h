@@ -16,8 +16,10 @@ struct TargetInfo {
   vm::Target target;
 
   // Batched iterations multiply about this many rows at once: enough to make the weights' traffic
-  // negligible, and few enough to stay in the cache.
+  // negligible, and few enough to stay in the cache. A GPU's region has to leave for each chunk.
   int64_t rows_in_chunk;
+  // A chunk of any one tensor stays below this, unless it is of one iteration.
+  int64_t elements_in_chunk;
 
   // Loops run side by side if a step has this many bytes of weights. With fewer, it is mostly the
   // VM's own work. With more, they no longer fit one core's cache, and each thread does better to

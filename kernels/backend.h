@@ -44,7 +44,7 @@ struct LoadedKernels {
   // If there is a device, all tensors live on it, and each kernel says where it runs.
   std::shared_ptr<const Device> device = nullptr;
   std::vector<bool> is_on_device = {};
-  // One for each region that was offered, or none if the back end declines them.
+  // One for each region that was offered, or null if it is declined. None if all are.
   std::vector<std::unique_ptr<const LoadedRegion>> regions = {};
 };
 

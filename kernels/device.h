@@ -13,6 +13,9 @@
 
 namespace limber::kernels {
 
+// A program's constants lie in one allocation, in order, each at a multiple of this.
+inline constexpr int64_t kConstantAlignment = 256;
+
 // One session's queue of work, which the device does in order and in its own time. Work is queued
 // between Begin and End. After a failure, the rest is dropped.
 class Stream {

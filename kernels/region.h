@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "kernels/description.h"
+#include "kernels/device.h"
 #include "kernels/thread_pool.h"
 
 namespace limber::kernels {
@@ -70,7 +71,26 @@ struct Region {
   int num_slots = 0;
 };
 
-// Bytes that are equal just when the regions are, as a key for their code.
+// Shows `visit` each field of a region but its calls, in the order that Encode writes them.
+template <typename SomeRegion, typename Visitor>
+void VisitFields(SomeRegion& region, Visitor& visit) {
+  visit.Number(region.num_slots);
+  for (auto& step : visit.List(region.steps)) {
+    visit.Number(step.kind, step.result, step.target, step.when, step.fn, step.type, step.slot);
+    for (auto* list : {&step.integers, &step.tensors, &step.occupants, &step.sharers}) {
+      for (auto& r : visit.List(*list)) visit.Number(r);
+    }
+  }
+  for (auto* bank : {&region.integers, &region.tensors}) {
+    for (auto& r : visit.List(*bank)) {
+      visit.Optional(r.constant);
+      visit.Number(r.is_written, r.is_input, r.is_output);
+    }
+  }
+}
+
+// Bytes that are equal just when the regions are, as a key for their code: numbers with a space
+// after each, and last each call's description after its length.
 std::string Encode(const Region& region);
 
 // A block that tensors lie in: one of the region's slots, or that of a tensor that it was given.
@@ -102,16 +122,33 @@ class RegionHost {
   ~RegionHost() = default;
 };
 
-// The inputs on entry, and the outputs once it has finished.
+// What a region on a device is given beside its registers. It has no host to ask while it runs.
+struct DeviceStretch {
+  Stream* stream;
+  int first_step;  // That of any of its loops.
+  int num_memories;
+  // Its slots are cut from this.
+  char* arena;
+  int64_t arena_bytes;
+
+  // How it went.
+  int64_t iterations = 0;
+  int64_t arena_bytes_wanted = 0;  // If it ended for want of them.
+};
+
+// The inputs on entry, and the outputs once it has finished. On a device, all registers are both.
 struct RegionFrame {
   RegionHost* host;
   int64_t* integers;
   RegionTensor* tensors;
   RegionMemory* memories;  // The slots come first.
   ThreadPool* threads;     // May be null.
+  DeviceStretch* stretch = nullptr;
 };
 
-// How a region ends. A number from 0 up is a step that fails, whose operands are then in the frame.
+// How a region ends. A number from 0 up is a step that it leaves to the interpreter. On the CPU
+// that is one which fails, and its operands are then in the frame. A device may leave any, and
+// halts only if its stream has failed.
 inline constexpr int kRegionFinished = -1;
 inline constexpr int kRegionHalted = -2;
 inline constexpr int kRegionMalformed = -3;
@@ -121,6 +158,8 @@ class LoadedRegion {
  public:
   virtual ~LoadedRegion() = default;
   virtual int Run(const RegionFrame& frame) const = 0;
+  // On a device, an arena that is likely to do.
+  virtual int64_t usual_arena_bytes() const { return 0; }
 };
 
 }  // namespace limber::kernels

@@ -3,6 +3,7 @@
 #include "bindings/cpp/compiler/compile_file.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/linear.h"
+#include "compiler/ops/loop.h"
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/shape.h"
 #include "support/arithmetic.h"
@@ -49,9 +50,10 @@ TEST(CudaDeathTest, TheChildOfAForkIsRefused) {
       ::testing::ExitedWithCode(0), "child of a fork");
 }
 
-TEST(CudaTest, AStepOfACountedLstmIsOneLaunchAndNoWait) {
+TEST(CudaTest, WithoutRegionsAStepOfACountedLstmIsOneLaunchAndNoWait) {
   for (const char* name : {"recurrent/lstm_op", "recurrent/lstm_loop"}) {
     Session session(CompileCase(name));
+    Internals::ForbidRegions(session);
     const CudaDouble few = CallsOf(session, Text(1, 20));
     const CudaDouble many = CallsOf(session, Text(1, 30));
     constexpr int kMoreSteps = 2 * 10;  // It has two layers.
@@ -66,8 +68,9 @@ TEST(CudaTest, AStepOfACountedLstmIsOneLaunchAndNoWait) {
   }
 }
 
-TEST(CudaTest, AGreedyDecoderWaitsOnceAStep) {
+TEST(CudaTest, WithoutRegionsAGreedyDecoderWaitsOnceAStep) {
   Session session(CompileCase("recurrent/seq2seq_greedy"));
+  Internals::ForbidRegions(session);
   for (const Value input : {Text(1, 3), Text(1, 17)}) {
     const int64_t steps = session.Run({input})->front().tensor()->shape()[0];
     const CudaDouble calls = CallsOf(session, input);
@@ -77,6 +80,144 @@ TEST(CudaTest, AGreedyDecoderWaitsOnceAStep) {
     EXPECT_EQ(calls.downloads, steps + kOutputs);
     EXPECT_EQ(calls.uploads, 1);
   }
+}
+
+int64_t HostCalls(const CudaDouble& calls) {
+  return calls.launches + calls.gemms + calls.uploads + calls.downloads + calls.device_copies +
+         calls.waits;
+}
+
+// A chain, which is the worst tree: each node has a level to itself.
+std::vector<Value> Chain(int64_t nodes) {
+  const auto children = [&](int64_t back) {
+    return MakeTensor(DType::kI64, {nodes}, [=](int64_t n) {
+      return Scalar::FromInt(DType::kI64, n < 2 ? -1 : n - back);
+    });
+  };
+  return {MakeTensor(DType::kI64, {nodes},
+                     [](int64_t n) { return Scalar::FromInt(DType::kI64, n % 30); }),
+          children(1), children(2)};
+}
+
+struct Workload {
+  const char* name;
+  std::vector<Value> (*inputs)(int64_t steps);
+};
+
+template <int kRows>
+std::vector<Value> TextOf(int64_t steps) {
+  return {Text(kRows, steps)};
+}
+
+std::vector<Value> Frames(int64_t steps) {
+  std::mt19937 random(0);
+  return {RandomFloats({steps, 10}, random)};
+}
+
+constexpr Workload kWorkloads[] = {
+    {"recurrent/lstm_op", TextOf<1>},        {"recurrent/lstm_op", TextOf<32>},
+    {"recurrent/lstm_loop", TextOf<1>},      {"recurrent/lstm_loop", TextOf<32>},
+    {"recurrent/bilstm_tagger", TextOf<1>},  {"recurrent/bilstm_tagger", TextOf<32>},
+    {"recurrent/stacked_lnlstm", TextOf<1>}, {"recurrent/stacked_lnlstm", TextOf<32>},
+    {"recurrent/seq2seq_greedy", TextOf<1>}, {"recurrent/seq2seq_beam", TextOf<1>},
+    {"recurrent/rnnt_greedy", Frames},       {"recurrent/tree_lstm", Chain},
+    {"models/gpt_generate", TextOf<1>}};
+
+using CudaRegionTest = ::testing::TestWithParam<Workload>;
+
+TEST_P(CudaRegionTest, MoreStepsAskAlmostNothingMoreOfTheHost) {
+  constexpr int64_t kFew = 10;
+  Session session(CompileCase(GetParam().name));
+  const auto calls_for = [&](int64_t steps) {
+    const std::vector<Value> inputs = GetParam().inputs(steps);
+    *cuda_double() = {};
+    EXPECT_EQ(session.Run(inputs).status(), absl::OkStatus());
+    EXPECT_GT(cuda_double()->cooperative_launches, 0);
+    return HostCalls(*cuda_double());
+  };
+  calls_for(10 * kFew);  // The regions learn how much memory they need.
+  const int64_t few = calls_for(kFew);
+  const double per_step = static_cast<double>(calls_for(10 * kFew) - few) / (9 * kFew);
+  std::cout << GetParam().name << ": " << few << " calls, and " << per_step
+            << " for each further step\n";
+  EXPECT_LT(per_step, 0.05);
+}
+
+INSTANTIATE_TEST_SUITE_P(Workloads, CudaRegionTest, ::testing::ValuesIn(kWorkloads));
+
+TEST(CudaTest, AStepOfAnLstmHasOneBarrier) {
+  Session session(CompileCase("recurrent/lstm_op"));
+  const int64_t few = CallsOf(session, Text(3, 10)).grid_barriers;
+  constexpr int kMoreSteps = 2 * 10;  // It has two layers.
+  EXPECT_EQ(CallsOf(session, Text(3, 20)).grid_barriers - few, kMoreSteps);
+}
+
+TEST(CudaDeathTest, TheDoubleCatchesEachFaultOfABarrier) {
+  const auto run_with = [](CudaDouble::Fault fault) {
+    Session session(CompileCase("recurrent/lstm_op"));
+    cuda_double()->fault = fault;
+    session.Run({Text(1, 9)}).IgnoreError();
+  };
+  EXPECT_DEATH(run_with(CudaDouble::Fault::kNoWaiting), "a race between blocks");
+  EXPECT_DEATH(run_with(CudaDouble::Fault::kAbsentThread),
+               "a barrier that not every thread reaches");
+  EXPECT_DEATH(run_with(CudaDouble::Fault::kAbsentBlock), "a barrier that not every block reaches");
+}
+
+TEST(CudaTest, AGridThatCannotBeResidentIsRefusedAndTheLoopRunsAsLaunches) {
+  Session session(CompileCase("recurrent/lstm_op"));
+  const Value expected = Value::List(session.Run({Text(2, 40)}).value());
+  *cuda_double() = {.fault = CudaDouble::Fault::kBusyDevice};
+  EXPECT_TRUE(Agrees(Value::List(session.Run({Text(2, 40)}).value()), expected, 1e-6));
+  const CudaDouble calls = std::exchange(*cuda_double(), {});
+  EXPECT_EQ(calls.cooperative_launches, 0);
+  EXPECT_THAT(calls.refused_launches, ::testing::AllOf(::testing::Gt(0), ::testing::Lt(16)));
+}
+
+// h = tanh(h @ w), `n` times.
+ir::Module Recurrence(int64_t width) {
+  Graph graph;
+  std::mt19937 random(0);
+  const ops::Tensor x = graph.Input("x", DType::kF32, {-1, width});
+  const ops::Tensor weights = graph.Weights({width, width}, random) * 0.2;
+  const Dim steps = ReadDim(graph.Input("n", DType::kI64, {}));
+  return std::move(graph).Finish(
+      BuildLoop(graph.composer(), steps, 1, {x}, [&](const Dim&, const ops::Items& carries) {
+        return ops::LoopStep{{Tanh(MatMul(x.With(carries[0].value), weights)) + x}};
+      }));
+}
+
+// The weights are kept in shared memory, or too large for it, or not whole vectors. The rows are
+// one, part of a tile, several tiles, or so many that the loop leaves for cuBLAS.
+TEST(CudaTest, AProductInARegionAgreesWithTheReferenceUnderEverySchedule) {
+  std::mt19937 random(0);
+  for (const int64_t width : {132, 256, 35}) {
+    Session device = GuardedSession(Build(Recurrence(width), Mode::kCuda));
+    Session reference(Build(Recurrence(width)));
+    for (const int64_t rows : {1, 3, 19, 130}) {
+      const Value inputs[] = {RandomFloats({rows, width}, random),
+                              MakeTensor(DType::kI64, {}, {3})};
+      EXPECT_TRUE(Agrees(Value::List(device.Run(inputs).value()),
+                         Value::List(*reference.Run(inputs)), 1e-5));
+    }
+  }
+}
+
+TEST(CudaTest, ADeadlineEndsAnEndlessRegion) {
+  Session session(Build(Recurrence(4), Mode::kCuda));
+  std::mt19937 random(0);
+  *cuda_double() = {};
+  EXPECT_THAT(session.Run({RandomFloats({1, 4}, random), MakeTensor(DType::kI64, {}, {1e15})},
+                          {.deadline = vm::Clock::now() + std::chrono::milliseconds(300)}),
+              FailsWith(StatusCode::kDeadlineExceeded, "deadline"));
+  EXPECT_GT(cuda_double()->cooperative_launches, 0);
+}
+
+TEST(CudaTest, TheGatesOfACellAreOneCallOfCublas) {
+  Session session(CompileCase("recurrent/lstm_op"));
+  Internals::ForbidRegions(session);
+  constexpr int kLayers = 2;
+  EXPECT_EQ(CallsOf(session, Text(12, 3)).gemms - CallsOf(session, Text(12, 2)).gemms, kLayers);
 }
 
 TEST(CudaTest, ManyRowsGoToCublasInTrueFloat32UnlessAsked) {
@@ -150,7 +291,7 @@ TEST(CudaTest, AnyCallOfTheDriverMayFailWithoutALeak) {
   const int64_t held = cuda_double()->live_allocations;
   int64_t& countdown = cuda_double()->calls_until_failure;
   int failures = 0;
-  for (int64_t doomed = 0;; doomed += 1 + doomed / 20) {
+  for (int64_t doomed = 0;; doomed += 1 + doomed / 40) {
     ASSERT_EQ(cuda_double()->live_allocations, held);
     Session session(model);
     countdown = doomed;

@@ -113,6 +113,10 @@ TEST_P(RandomProgramTest, CudaAgreesWithReference) {
   CompareShard(RandomProgram, GetParam(), Mode::kCuda, 80);
 }
 
+TEST_P(RandomProgramTest, CudaLoopsAgreeWithReference) {
+  CompareShard(RandomLoopProgram, GetParam(), Mode::kCuda, 40);
+}
+
 TEST(GeneratorTest, RareProgramsAgree) {
   constexpr uint32_t kInsertsOutOfRange = 5469;
   constexpr uint32_t kBatchesAnEmptyAxis = 19102;

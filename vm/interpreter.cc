@@ -28,10 +28,12 @@ Interpreter::Interpreter(const LoadedProgram* loaded, allocator::Pool* pool,
       stream_(stream),
       heap_(pool, stream),
       placement_(loaded, &heap_, stream),
-      odd_calls_(program_.sites.size()) {}
+      odd_calls_(program_.sites.size()),
+      region_habits_(stream != nullptr ? loaded->num_regions() : 0) {}
 
 absl::Status Interpreter::Run(std::vector<Ref>& values, const RunControl& control, int function) {
   control_ = control;
+  for (RegionHabit& habit : region_habits_) habit = {habit.arena_bytes};
   passed_references_ = values;
   passed_integers_.clear();
   const Stop stop = RunFunction(FunctionAt(function));
@@ -62,6 +64,11 @@ Interpreter::Stop Interpreter::RunFunction(const Function& function) {
 Interpreter::Stop Interpreter::Adopt(absl::Status status) {
   failure_ = std::move(status);
   return failure_.ok() ? Stop::kNone : Stop::kFailed;
+}
+
+Interpreter::Stop Interpreter::StopFor(kernels::Outcome outcome) {
+  if (outcome == kernels::Outcome::kDeviceFailed) return Adopt(stream_->status());
+  return outcome == kernels::Outcome::kOutOfMemory ? Stop::kOutOfMemory : Stop::kMalformed;
 }
 
 Interpreter::Stop Interpreter::Poll() const {
@@ -368,9 +375,7 @@ Interpreter::Stop Interpreter::RunKernel(Cursor& at) {
     if (!ran.ok()) return Adopt(ran.status());
     outcome = *ran;
   }
-  if (outcome == kernels::Outcome::kDeviceFailed) return Adopt(stream_->status());
-  if (outcome != kernels::Outcome::kDone)
-    return outcome == kernels::Outcome::kOutOfMemory ? Stop::kOutOfMemory : Stop::kMalformed;
+  if (outcome != kernels::Outcome::kDone) return StopFor(outcome);
   if (control_.observer) [[unlikely]] {
     if (stream_ != nullptr) stream_->Wait();
     failure_ =

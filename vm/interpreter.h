@@ -95,6 +95,14 @@ class Interpreter {
     std::vector<Object*> objects;                 // A reference for each of those.
   };
 
+  // What a region on a device has shown so far.
+  struct RegionHabit {
+    int64_t arena_bytes = 0;
+    // In this run: the iterations for which it will not be tried, and how many that was last time.
+    int rest = 0;
+    int last_rest = 0;
+  };
+
   const Function& FunctionAt(Word number) const {
     const bool uses_regions = control_.may_use_regions && control_.observer == nullptr;
     return (uses_regions ? loaded_.functions_with_regions() : program_.functions)[number];
@@ -138,6 +146,9 @@ class Interpreter {
   Stop Erase(Cursor& at);
   Stop Fork(Cursor& at);
   Stop EnterRegion(Cursor& at);
+  Stop LoopOnDevice(Cursor& at, int number);
+
+  Stop StopFor(kernels::Outcome outcome);
 
   const LoadedProgram& loaded_;
   const Program& program_;
@@ -156,6 +167,7 @@ class Interpreter {
   std::vector<Ref> passed_references_;
   std::vector<uint8_t> odd_calls_;  // For each call site.
   RegionRoom region_room_;
+  std::vector<RegionHabit> region_habits_;
   std::shared_ptr<Side> sides_[2];  // Made at the first fork.
 };
 

@@ -10,8 +10,6 @@
 namespace limber::vm {
 namespace {
 
-constexpr int64_t kDeviceAlignment = 256;
-
 // The second-level cache is indexed by physical address, so weights that would just fit in it evict
 // one another if they lie in the file's scattered pages. This copies small constants to huge ones.
 void GatherSmallConstants(std::vector<Bytes>& constants) {
@@ -68,10 +66,16 @@ absl::Status LoadedProgram::LoadCode(const kernels::Backend& backend) {
   std::vector<const kernels::Region*> regions;
   for (const LoopRegion& loop : regions_) regions.push_back(&loop.region);
   ASSIGN_OR_RETURN(kernels_, backend.Load(kernels, regions));
-  functions_with_regions_ = program_.functions;
   for (int number = 0; number < Count(kernels_.regions); ++number) {
+    if (kernels_.regions[number] == nullptr) continue;
+    if (functions_with_regions_.empty()) functions_with_regions_ = program_.functions;
     const LoopRegion& loop = regions_[number];
-    functions_with_regions_[loop.function].code[loop.begin] = kFirstRegionOpcode + number;
+    std::vector<Word>& code = functions_with_regions_[loop.function].code;
+    if (device() == nullptr) code[loop.begin] = kFirstRegionOpcode + number;
+    for (int s = 0; device() != nullptr && s < Count(loop.offsets); ++s) {
+      if (loop.region.steps[s].kind == kernels::Step::Kind::kLoop)
+        code[loop.offsets[s]] = kFirstRegionOpcode + number;
+    }
   }
   return absl::OkStatus();
 }
@@ -107,7 +111,8 @@ absl::Status LoadedProgram::RunStartup() {
 
 absl::Status LoadedProgram::UploadConstants() {
   int64_t total = 0;
-  for (const Ref& constant : constants_) total += RoundUp(constant.bytes, kDeviceAlignment);
+  for (const Ref& constant : constants_)
+    total += RoundUp(constant.bytes, kernels::kConstantAlignment);
   absl::StatusOr<std::shared_ptr<char>> memory = device()->Allocate(total);
   RETURN_IF_ERROR(Prefixed(absl::StrCat("the weights take ", total, " bytes: "), memory.status()));
   device_constants_ = *std::move(memory);
@@ -119,7 +124,7 @@ absl::Status LoadedProgram::UploadConstants() {
   for (Ref& constant : constants_) {
     stream->Upload(next, constant.data, constant.bytes);
     constant.data = next;
-    next += RoundUp(constant.bytes, kDeviceAlignment);
+    next += RoundUp(constant.bytes, kernels::kConstantAlignment);
   }
   return stream->End();
 }

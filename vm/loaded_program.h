@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "kernels/backend.h"
+#include "support/arithmetic.h"
 #include "vm/heap.h"
 #include "vm/program.h"
 #include "vm/regions/find.h"
@@ -31,9 +32,12 @@ class LoadedProgram {
   Ref OnHost(const Ref& part) const;
 
   // The program's functions, but that the first word of each loop which the back end has taken is
-  // this plus the number of its region.
+  // this plus the number of its region. With a device, that is so of each `loop` in it instead.
   static constexpr Word kFirstRegionOpcode = std::size(kInstructions);
-  const std::vector<Function>& functions_with_regions() const { return functions_with_regions_; }
+  const std::vector<Function>& functions_with_regions() const {
+    return functions_with_regions_.empty() ? program_.functions : functions_with_regions_;
+  }
+  int num_regions() const { return Count(regions_); }
   const LoopRegion& region(int number) const { return regions_[number]; }
   const kernels::LoadedRegion& region_code(int number) const { return *kernels_.regions[number]; }
 

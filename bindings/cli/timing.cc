@@ -7,6 +7,7 @@
 #include "absl/strings/str_join.h"
 #include "bindings/cli/json_values.h"
 #include "bindings/cpp/internals.h"
+#include "kernels/cuda/mapping.h"
 #include "support/arithmetic.h"
 #include "support/files.h"
 #include "support/text.h"
@@ -119,8 +120,11 @@ absl::StatusOr<std::string> Profile(Runner run, const Executable& executable, Se
     const vm::CallSite& site = program.sites[s];
     const Totals& totals = profiler.sites()[s];
     if (totals.calls == 0) continue;
-    by_kernel[absl::StrCat("k", site.kernel, " ",
-                           kernels::Summarize(program.kernels[site.kernel]))] += totals;
+    const kernels::Kernel& kernel = program.kernels[site.kernel];
+    const bool falls_back =
+        program.target == vm::Target::kCuda && kernels::cuda::MissingOnDevice(kernel);
+    by_kernel[absl::StrCat("k", site.kernel, " ", kernels::Summarize(kernel),
+                           falls_back ? " (on the CPU)" : "")] += totals;
     by_source[Printable(program.sources[site.source])] += totals;
     all += totals;
   }

@@ -5,11 +5,13 @@
 #include "bindings/cli/tool.h"
 #include "kernels/cuda/llvm/ptx.h"
 #include "kernels/cuda/mapping.h"
+#include "kernels/cuda/region_launcher.h"
 #include "support/arithmetic.h"
 #include "support/files.h"
 #include "support/text.h"
 #include "vm/dot.h"
 #include "vm/format/file.h"
+#include "vm/regions/find.h"
 
 namespace limber::cli {
 namespace {
@@ -70,13 +72,18 @@ absl::Status WritePtx(const vm::Program& program, const std::string& folder) {
     return Invalid("the model is compiled for the CPU\n  hint: compile it with --target cuda");
   if (std::error_code error; !std::filesystem::create_directories(folder, error) && error)
     return Invalid("cannot make the folder ", Quoted(folder), ": ", error.message());
-  const auto write = [&](const kernels::Kernel* kernel, const std::string& name) {
-    ASSIGN_OR_RETURN(const std::string ptx, kernels::cuda::CompilePtx(kernel));
+  const auto write = [&](const auto& what, const std::string& name) {
+    ASSIGN_OR_RETURN(const std::string ptx, kernels::cuda::CompilePtx(what));
     return WriteFileAtomically(absl::StrCat(folder, "/", name, ".ptx"), {ptx});
   };
   for (int k = 0; k < Count(program.kernels); ++k) {
     if (!kernels::cuda::MissingOnDevice(program.kernels[k]))
       RETURN_IF_ERROR(write(&program.kernels[k], absl::StrCat("k", k)));
+  }
+  const std::vector<vm::LoopRegion> loops = vm::FindRegions(program);
+  for (int r = 0; r < Count(loops); ++r) {
+    if (kernels::cuda::SuitsDevice(loops[r].region))
+      RETURN_IF_ERROR(write(loops[r].region, absl::StrCat("region", r)));
   }
   return write(nullptr, kernels::cuda::kCheckInsideName);
 }
@@ -119,7 +126,8 @@ int main(int argc, char** argv) {
   app.add_flag("--kernels", flags.kernels, "Also list what each kernel computes");
   app.add_flag("--dot", flags.dot, "Instead draw the kernels and loops, for Graphviz")
       ->excludes("--bytecode", "--kernels");
-  app.add_option("--ptx", flags.ptx, "Write the PTX of a model for CUDA, a file for each kernel")
+  app.add_option("--ptx", flags.ptx,
+                 "Write the PTX of a model for CUDA, a file for each kernel and region")
       ->option_text("FOLDER");
   return limber::cli::RunTool(app, argc, argv, [&] { return limber::cli::Run(flags); });
 }

@@ -35,6 +35,7 @@ struct Flags {
   double bench = 0;
   bool json = false;
   bool profile = false;
+  bool no_regions = false;
   std::string trace;
 };
 
@@ -53,7 +54,9 @@ class Job {
       : flags_(flags),
         model_(model),
         session_(model, flags.session),
-        first_state_(std::move(first_state)) {}
+        first_state_(std::move(first_state)) {
+    if (flags.no_regions) Internals::ForbidRegions(session_);
+  }
 
   const Flags& flags() const { return flags_; }
   const Executable& model() const { return model_; }
@@ -294,6 +297,9 @@ int main(int argc, char** argv) {
       ->group(timing);
   app.add_option("--trace", flags.trace, "Also save one run as a trace for Perfetto")
       ->option_text("FILE")
+      ->group(timing);
+  app.add_flag("--no-regions", flags.no_regions,
+               "Interpret loops, and launch each of their kernels apart")
       ->group(timing);
   limber::cli::AddStreamingFlags(app, flags);
   return limber::cli::RunTool(app, argc, argv, [&] { return limber::cli::Run(flags); });

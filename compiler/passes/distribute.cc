@@ -27,9 +27,6 @@ using ir::Bundle;
 using ir::Op;
 using ir::Value;
 
-// A chunk of any one tensor stays below this, unless it is of one iteration.
-constexpr int64_t kMaxChunkElements = 1 << 20;
-
 Dims WithRows(const Dim& rows, const Dims& dims) { return ops::Concatenated({{rows}, dims}); }
 
 // Builds the stages for one chunk of `count` iterations, where the loop's counter is the first.
@@ -168,7 +165,7 @@ class ChunkBuilder {
   absl::flat_hash_map<const Value*, Value*> chunks_;
 };
 
-Dim ChunkLength(ir::LoopOp loop, const LoopStages& stages, int64_t rows_in_chunk) {
+Dim ChunkLength(ir::LoopOp loop, const LoopStages& stages, const TargetInfo& target) {
   Dims rows;
   Dims sizes;
   for (const ir::MatMulOp product : stages.products) rows.push_back(RowsOf(product));
@@ -188,20 +185,19 @@ Dim ChunkLength(ir::LoopOp loop, const LoopStages& stages, int64_t rows_in_chunk
     for (const Dim& dim : dims) result = seen.insert(dim).second ? Max(result, dim) : result;
     return result;
   };
-  return Max(
-      Min(FloorDiv(rows_in_chunk, greatest(rows)), FloorDiv(kMaxChunkElements, greatest(sizes))),
-      1);
+  return Max(Min(FloorDiv(target.rows_in_chunk, greatest(rows)),
+                 FloorDiv(target.elements_in_chunk, greatest(sizes))),
+             1);
 }
 
 // The old counter and carries become the carries of the loop over chunks.
 void Distribute(ir::Builder& builder, ir::LoopOp loop, const LoopStages& stages,
-                int64_t rows_in_chunk) {
+                const TargetInfo& target) {
   ir::Module& module = builder.module();
-  const Dim length = module.NewSymbol({1, rows_in_chunk});
-  const Dim count = module.NewSymbol({1, rows_in_chunk});
+  const Dim length = module.NewSymbol({1, target.rows_in_chunk});
+  const Dim count = module.NewSymbol({1, target.rows_in_chunk});
   const Dim& total = loop.trip_count();
-  Keep(builder, ir::LetOp::Make(length, ChunkLength(loop, stages, rows_in_chunk)),
-       {.dims = {length}});
+  Keep(builder, ir::LetOp::Make(length, ChunkLength(loop, stages, target)), {.dims = {length}});
   const Dim chunks = FloorDiv(Max(total, 1) - 1, length) + Less(0, total);
 
   ir::Builder::Scope* outer = builder.scope();
@@ -230,7 +226,7 @@ void DistributeLoops(ir::Module& module, const Options& options) {
     const auto loop = op.As<ir::LoopOp>();
     const std::optional<LoopStages> stages = loop ? LoopStages::Of(module, loop) : std::nullopt;
     if (!stages || !stages->has_late_product) return Keep(builder, op);
-    Distribute(builder, loop, *stages, options.target.rows_in_chunk);
+    Distribute(builder, loop, *stages, options.target);
   });
 }
 

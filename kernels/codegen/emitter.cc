@@ -1,5 +1,7 @@
 #include "kernels/codegen/emitter.h"
 
+#include <utility>
+
 #include "llvm/IR/MDBuilder.h"
 
 namespace limber::kernels::codegen {
@@ -106,11 +108,19 @@ void Emitter::For(Value* begin, Value* end, Value* step, absl::FunctionRef<void(
     CreateBr(loop);
     SetInsertPoint(loop);
     Value* i = Get(counter);
+    const bool outer_keeps_rolled = std::exchange(keeps_rolled_, false);
     body(i);
     Value* next = CreateNSWAdd(i, step);
     Set(counter, next);
     llvm::BasicBlock* after = NewBlock();
-    CreateCondBr(CreateICmpSLT(next, end), loop, after);
+    llvm::BranchInst* latch = CreateCondBr(CreateICmpSLT(next, end), loop, after);
+    if (std::exchange(keeps_rolled_, outer_keeps_rolled)) {
+      llvm::MDNode* hint = llvm::MDNode::get(
+          getContext(), llvm::MDString::get(getContext(), "llvm.loop.unroll.disable"));
+      llvm::MDNode* identity = llvm::MDNode::getDistinct(getContext(), {nullptr, hint});
+      identity->replaceOperandWith(0, identity);
+      latch->setMetadata(llvm::LLVMContext::MD_loop, identity);
+    }
     SetInsertPoint(after);
   });
 }

@@ -72,6 +72,8 @@ class Emitter : public llvm::IRBuilder<> {
            absl::FunctionRef<void(llvm::Value*)> body) {
     For(begin, end, Int(step), body);
   }
+  // Forbids unrolling the innermost loop around this point.
+  void KeepRolled() { keeps_rolled_ = true; }
   // Calls body(begin, end) for each run of `length` below `count`. The last may be short.
   void ForPieces(llvm::Value* count, int64_t length,
                  absl::FunctionRef<void(llvm::Value*, llvm::Value*)> body);
@@ -80,6 +82,7 @@ class Emitter : public llvm::IRBuilder<> {
 
  private:
   llvm::Module& module_;
+  bool keeps_rolled_ = false;
 };
 
 }  // namespace limber::kernels::codegen

@@ -110,8 +110,8 @@ Value* RegionEmitter::ElementsIn(const Tensor& tensor, DType type) {
 
 Value* RegionEmitter::Element(const Tensor& tensor, DType type, Value* index) {
   llvm::Type* stored = e_.StoredTypeOf(type);
-  Value* element =
-      e_.CreateAlignedLoad(stored, e_.CreateGEP(stored, tensor.data, index), llvm::Align());
+  Value* element = e_.CreateAlignedLoad(stored, e_.CreateGEP(stored, tensor.data, index),
+                                        llvm::Align(SizeOf(type)));
   return EmitScalarFn(e_, ScalarFn::kCast,
                       {type == DType::kBool ? e_.CreateIsNotNull(element) : element}, type,
                       DType::kI64);

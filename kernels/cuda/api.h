@@ -23,6 +23,7 @@ using BlasHandle = struct OpaqueBlas*;
   X(cuDriverGetVersion, int*)                                                                      \
   X(cuInit, unsigned)                                                                              \
   X(cuDeviceGet, int*, int)                                                                        \
+  X(cuDeviceGetAttribute, int*, int, int)                                                          \
   X(cuDevicePrimaryCtxRetain, ContextHandle*, int)                                                 \
   X(cuDevicePrimaryCtxRelease_v2, int)                                                             \
   X(cuCtxPushCurrent_v2, ContextHandle)                                                            \
@@ -30,6 +31,8 @@ using BlasHandle = struct OpaqueBlas*;
   X(cuModuleLoadDataEx, ModuleHandle*, const void*, unsigned, int*, void**)                        \
   X(cuModuleUnload, ModuleHandle)                                                                  \
   X(cuModuleGetFunction, FunctionHandle*, ModuleHandle, const char*)                               \
+  X(cuFuncSetAttribute, FunctionHandle, int, int)                                                  \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor, int*, FunctionHandle, int, size_t)                \
   X(cuMemAlloc_v2, char**, size_t)                                                                 \
   X(cuMemFree_v2, char*)                                                                           \
   X(cuMemHostAlloc, void**, size_t, unsigned)                                                      \
@@ -40,6 +43,8 @@ using BlasHandle = struct OpaqueBlas*;
   X(cuStreamCreate, StreamHandle*, unsigned)                                                       \
   X(cuStreamSynchronize, StreamHandle)                                                             \
   X(cuStreamDestroy_v2, StreamHandle)                                                              \
+  X(cuLaunchCooperativeKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned,   \
+    unsigned, unsigned, StreamHandle, void**)                                                      \
   X(cuLaunchKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,    \
     unsigned, StreamHandle, void**, void**)
 
@@ -55,6 +60,11 @@ using BlasHandle = struct OpaqueBlas*;
 
 inline constexpr int kDriverOutOfMemory = 2;
 inline constexpr int kDriverNoDevice = 100;
+inline constexpr int kDriverGridTooLarge = 720;
+inline constexpr int kDeviceMultiprocessors = 16;
+inline constexpr int kDeviceLaunchesCooperatively = 95;
+inline constexpr int kDeviceMaxSharedBytes = 97;
+inline constexpr int kFunctionMaxDynamicSharedBytes = 8;
 // Such a stream starts after earlier work on the default stream, where callers make their tensors.
 inline constexpr unsigned kStreamDefault = 0;
 inline constexpr unsigned kHostAllocDeviceMap = 2;

@@ -4,6 +4,8 @@
 #include "kernels/cuda/launchers.h"
 #include "kernels/cuda/llvm/ptx.h"
 #include "kernels/cuda/mapping.h"
+#include "kernels/cuda/region_launcher.h"
+#include "kernels/cuda/region_layout.h"
 #include "support/status.h"
 
 namespace limber::kernels::cuda {
@@ -30,6 +32,12 @@ ObjectCache::Recipe RecipeFor(const Kernel* kernel) {
           [kernel] { return CompilePtx(kernel); }};
 }
 
+ObjectCache::Recipe RecipeFor(const Region& region) {
+  const std::string what = Encode(region);
+  return {absl::StrCat(codegen::GeneratorVersion(), " PTX region ", what.size(), " ", what),
+          [&region] { return CompilePtx(region); }};
+}
+
 absl::StatusOr<Function> LoadFunction(const Context& context, const std::string& ptx,
                                       const std::string& name) {
   Function function;
@@ -53,7 +61,7 @@ absl::StatusOr<std::unique_ptr<LoadedKernel>> LoadOnDevice(const Context& contex
 
 }  // namespace
 
-absl::StatusOr<LoadedKernels> CudaBackend::Load(KernelList kernels, RegionList /*regions*/) const {
+absl::StatusOr<LoadedKernels> CudaBackend::Load(KernelList kernels, RegionList regions) const {
   ASSIGN_OR_RETURN(const std::shared_ptr<const Context> context, Context::Open());
   StreamSetup setup = {context, {}, std::nullopt, options_.allow_tf32};
   std::vector<const Kernel*> left_over;
@@ -67,6 +75,9 @@ absl::StatusOr<LoadedKernels> CudaBackend::Load(KernelList kernels, RegionList /
     if (!kernel->products.empty() && !setup.blas) {
       ASSIGN_OR_RETURN(setup.blas, LoadBlas(context->driver()));
     }
+  }
+  for (const Region* region : regions) {
+    if (SuitsDevice(*region)) recipes.push_back(RecipeFor(*region));
   }
   ASSIGN_OR_RETURN(const std::vector<std::string> modules,
                    ObjectCache(options_.cache_folder).FindOrBuild(recipes));
@@ -84,6 +95,13 @@ absl::StatusOr<LoadedKernels> CudaBackend::Load(KernelList kernels, RegionList /
     } else {
       loaded.kernels.push_back(std::move(*next_on_host++));
     }
+  }
+  for (const Region* region : regions) {
+    loaded.regions.emplace_back();
+    if (!SuitsDevice(*region)) continue;
+    ASSIGN_OR_RETURN(Function entry, LoadFunction(*context, *next_module++, EntryName(*region)));
+    ASSIGN_OR_RETURN(loaded.regions.back(),
+                     MakeRegionLauncher(*context, *region, std::move(entry)));
   }
   return loaded;
 }

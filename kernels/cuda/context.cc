@@ -36,6 +36,12 @@ std::shared_ptr<T> Context::Owned(T* resource, Release release) const {
       }};
 }
 
+absl::StatusOr<int> Context::Attribute(int which) const {
+  int value = 0;
+  RETURN_IF_ERROR(LIMBER_CALL(driver_, cuDeviceGetAttribute, &value, which, device_));
+  return value;
+}
+
 absl::Status Context::Push() const {
   if (generation_ != ForkGeneration()) {
     return absl::FailedPreconditionError(

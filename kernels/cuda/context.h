@@ -20,6 +20,8 @@ class Context : public std::enable_shared_from_this<Context> {
 
   const Driver& driver() const { return driver_; }
 
+  absl::StatusOr<int> Attribute(int which) const;
+
   // Most calls of the driver must come between these two.
   absl::Status Push() const;
   absl::Status Pop() const;

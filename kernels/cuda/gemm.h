@@ -13,7 +13,11 @@ namespace limber::kernels::cuda {
 
 // One strided batched call. Offsets and strides are in elements.
 struct Gemm {
+  friend bool operator==(const Gemm&, const Gemm&) = default;
+
   struct Operand {
+    friend bool operator==(const Operand&, const Operand&) = default;
+
     int64_t offset;
     int leading;  // From one column of cuBLAS's matrix to the next.
     int64_t batch_stride;

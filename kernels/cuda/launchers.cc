@@ -11,8 +11,6 @@
 namespace limber::kernels::cuda {
 namespace {
 
-// A whole block shares longer work than this, unless the teams alone fill a GPU.
-constexpr double kMaxWorkForWarp = 512;
 constexpr int64_t kTeamsToFillDevice = 4096;
 
 Grid ForThreads(int64_t threads) {
@@ -21,7 +19,7 @@ Grid ForThreads(int64_t threads) {
 }
 
 Grid ForTeams(int64_t teams, double work) {
-  const bool needs_block = work > kMaxWorkForWarp && teams < kTeamsToFillDevice;
+  const bool needs_block = work > kMaxLoopForWarp && teams < kTeamsToFillDevice;
   return {teams, needs_block ? kMaxBlockThreads : kWarpThreads};
 }
 
@@ -36,6 +34,21 @@ Outcome Queue(const Kernel& kernel, const Launch& launch, const Function& functi
   if (products != nullptr) arguments.push_back(Argument(*products));
   StreamOf(launch).Launch(function, grid, absl::MakeSpan(arguments));
   return launch.stream->status().ok() ? Outcome::kDone : Outcome::kDeviceFailed;
+}
+
+// The gates of a cell multiply the same rows by constants that lie one after another, so they can
+// be one batched call.
+bool Follows(const Launch& launch, const Product& first, const Product& later, int64_t distance) {
+  return launch.buffers[later.lhs.buffer] == launch.buffers[first.lhs.buffer] &&
+         launch.buffers[later.rhs.buffer] == launch.buffers[first.rhs.buffer] + distance;
+}
+
+Gemm Batched(Gemm gemm, int count, int64_t rhs_stride, int64_t out_stride) {
+  gemm.batch = count;
+  gemm.lhs.batch_stride = 0;
+  gemm.rhs.batch_stride = rhs_stride;
+  gemm.out.batch_stride = out_stride;
+  return gemm;
 }
 
 class NestLauncher : public LoadedKernel {
@@ -66,9 +79,16 @@ class NestLauncher : public LoadedKernel {
     CudaStream& stream = StreamOf(launch);
     char* products = stream.pool().Allocate(plans.size() * bytes_each);
     if (products == nullptr) return Outcome::kOutOfMemory;
-    for (int p = 0; p < Count(plans); ++p) {
+    for (int p = 0, count = 0; p < Count(plans); p += count) {
       const Product& product = kernel_.products[p];
-      for (const Gemm& gemm : plans[p]) {
+      const int64_t stride = RoundUp(launch.buffer_bytes[product.rhs.buffer], kConstantAlignment);
+      for (count = 1; p + count < Count(plans) && plans[p + count] == plans[p]; ++count) {
+        if (plans[p].front().batch > 1 ||
+            !Follows(launch, product, kernel_.products[p + count], count * stride))
+          break;
+      }
+      for (Gemm gemm : plans[p]) {
+        if (count > 1) gemm = Batched(gemm, count, stride / 4, bytes_each / 4);
         stream.Multiply(gemm, launch.buffers[product.lhs.buffer],
                         launch.buffers[product.rhs.buffer], products + p * bytes_each);
       }
@@ -84,17 +104,15 @@ class NestLauncher : public LoadedKernel {
     int64_t count = 1;
     for (const int v : mapping.parallel) count *= size(kernel_.extents[v]);
     if (mapping.kind == Mapping::Kind::kThreadPerPoint) return ForThreads(count);
-    double work = mapping.kind == Mapping::Kind::kTeamPerRow
-                      ? static_cast<double>(size(kernel_.extents[kernel_.rank - 1]))
-                      : 0;
-    for (const Node& node : kernel_.nodes) {
+    double work = 0;
+    for (const std::vector<Size>& loop : mapping.loops) {
       double length = 1;
-      for (const int v : node.variables) length *= static_cast<double>(size(kernel_.extents[v]));
-      // A product keeps several loads in flight, so its warp can take more of it.
-      if (node.kind == NodeKind::kProduct)
-        length = static_cast<double>(size(kernel_.products[node.value].depth)) / 4;
+      for (const Size& extent : loop) length *= static_cast<double>(size(extent));
       work = std::max(work, length);
     }
+    for (const Product& product : kernel_.products)
+      work = std::max(
+          work, static_cast<double>(size(product.depth)) * kMaxLoopForWarp / kMaxDepthForWarp);
     return ForTeams(count, work);
   }
 

@@ -56,20 +56,32 @@ Mapping MappingOf(const Kernel& kernel, Entry entry) {
   const bool is_ordered = IsOrdered(kernel);
   for (int v = 0; v < kernel.rank; ++v)
     (!is_ordered || SeparatesStores(kernel, v) ? mapping.parallel : mapping.serial).push_back(v);
-  if (!mapping.serial.empty()) return mapping;
-  mapping.kind = entry == Entry::kWhole && !kernel.products.empty() ? Mapping::Kind::kTeamPerPoint
-                                                                    : KindForReductions(kernel);
-  if (mapping.kind == Mapping::Kind::kTeamPerRow) mapping.parallel.pop_back();
+  for (const Node& node : kernel.nodes) {
+    if (node.kind == NodeKind::kReduce) mapping.loops.push_back(ExtentsOf(kernel, node.variables));
+  }
+  if (!mapping.serial.empty()) {
+    mapping.loops.push_back(ExtentsOf(kernel, mapping.serial));
+    return mapping;
+  }
+  const bool multiplies = entry == Entry::kWhole && !kernel.products.empty();
+  mapping.kind = multiplies ? Mapping::Kind::kTeamPerPoint : KindForReductions(kernel);
+  if (multiplies) mapping.loops.clear();  // One member runs those of an epilogue.
+  if (mapping.kind == Mapping::Kind::kTeamPerRow) {
+    mapping.parallel.pop_back();
+    mapping.loops.push_back({kernel.extents[kernel.rank - 1]});
+  }
   return mapping;
+}
+
+bool SharesWeights(const Kernel& kernel) {
+  return std::ranges::all_of(kernel.products, [](const Product& product) {
+    return std::ranges::all_of(product.rhs.row_strides, [](const Size& s) { return s.Is(0); });
+  });
 }
 
 std::optional<std::string> MissingOnDevice(const Kernel& kernel) {
   if (kernel.routine && kernel.routine != Routine::kTopK && kernel.routine != Routine::kCumulative)
     return NameOf(*kernel.routine);
-  for (const Node& node : kernel.nodes) {
-    if (node.kind == NodeKind::kApply && NeedsMathLibrary(node.fn, node.type))
-      return absl::StrCat(InfoOf(node.fn).name, " of ", NameOf(node.type));
-  }
   if (Count(kernel.buffers) + kernel.num_parameters > kMaxArguments) return "so many operands";
   return std::nullopt;
 }

@@ -44,10 +44,21 @@ struct Mapping {
   std::vector<int> parallel;
   // Those that each walks in order, because their points may store to one element.
   std::vector<int> serial;
+  // The extents of each loop that a team or a thread runs, but for those of products.
+  std::vector<std::vector<Size>> loops;
 };
 Mapping MappingOf(const Kernel& kernel, Entry entry);
 
-// What the kernel needs that the GPU has no code for, such as "sin". It then runs on the CPU.
+// A whole block shares a longer loop than this, unless the teams alone fill the GPU. A product
+// takes four terms at once.
+inline constexpr int64_t kMaxLoopForWarp = 512;
+inline constexpr int64_t kMaxDepthForWarp = 4 * kMaxLoopForWarp;
+
+// Whether all rows of each product have the same right-hand side.
+bool SharesWeights(const Kernel& kernel);
+
+// What the kernel needs that the GPU has no code for, such as "determinant". It then runs on the
+// CPU.
 std::optional<std::string> MissingOnDevice(const Kernel& kernel);
 
 }  // namespace limber::kernels::cuda

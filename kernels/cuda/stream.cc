@@ -121,6 +121,19 @@ void CudaStream::Launch(const Function& function, const Grid& grid,
   is_idle_ = false;
 }
 
+bool CudaStream::LaunchTogether(const Function& function, int blocks, int threads, int shared_bytes,
+                                absl::Span<const void*> arguments) {
+  if (!status_.ok()) return false;
+  const int result =
+      driver_.cuLaunchCooperativeKernel(function.handle, blocks, 1, 1, threads, 1, 1, shared_bytes,
+                                        handle_, const_cast<void**>(arguments.data()));
+  // A process that shares the device may have less of it than the occupancy query says.
+  if (result == kDriverGridTooLarge) return false;
+  status_ = driver_.Check(result, "cuLaunchCooperativeKernel");
+  is_idle_ = false;
+  return status_.ok();
+}
+
 void CudaStream::CheckInside(const char* elements, int64_t count, int64_t low, int64_t end,
                              int64_t ticket) {
   const char* record = offence_.get();

@@ -57,6 +57,9 @@ class CudaStream : public Stream, private allocator::Source {
 
   // The grid must not be empty.
   void Launch(const Function& function, const Grid& grid, absl::Span<const void*> arguments);
+  // Gives false, and queues nothing, if the device cannot hold all the blocks at once.
+  bool LaunchTogether(const Function& function, int blocks, int threads, int shared_bytes,
+                      absl::Span<const void*> arguments);
   void Multiply(const Gemm& gemm, const char* lhs, const char* rhs, char* out);
 
  private:

@@ -15,9 +15,6 @@ CudaDouble* cuda_double() {
 namespace limber::cuda_double {
 namespace {
 
-// No host address has this bit.
-constexpr uintptr_t kDeviceBit = uintptr_t{1} << 52;
-
 char* Flip(const char* address) {
   return std::bit_cast<char*>(reinterpret_cast<uintptr_t>(address) ^ kDeviceBit);
 }
@@ -67,10 +64,6 @@ void Memory::FreePinned(void* memory) { RemoveBlock(pinned_, static_cast<char*>(
 char* Memory::Resolve(const char* address, size_t bytes) const {
   LIMBER_CHECK(Holds(blocks_, Flip(address), bytes));
   return Flip(address);
-}
-
-char* Memory::ResolveArgument(const char* address) const {
-  return IsPinned(address, 0) ? const_cast<char*>(address) : Flip(address);
 }
 
 bool Memory::IsPinned(const void* memory, size_t bytes) const {

@@ -24,6 +24,9 @@ using namespace kernels::cuda;  // NOLINT(google-build-using-namespace)
 
 inline constexpr int kInjectedFailure = 999;
 
+// No host address has this bit, and each device address does. A kernel clears it as it uses one.
+inline constexpr uintptr_t kDeviceBit = uintptr_t{1} << 52;
+
 class Memory {
  public:
   // Null if the device is full.
@@ -34,8 +37,6 @@ class Memory {
 
   // Where a range of one allocation really lies.
   char* Resolve(const char* address, size_t bytes) const;
-  // The same for a kernel's argument, which may also be pinned, or point nowhere if it is not used.
-  char* ResolveArgument(const char* address) const;
   bool IsPinned(const void* memory, size_t bytes) const;
 
  private:

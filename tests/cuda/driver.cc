@@ -1,4 +1,5 @@
 #include <cstring>
+#include <utility>
 
 #include "support/bytes.h"
 #include "support/status.h"
@@ -8,6 +9,28 @@
 
 namespace limber::cuda_double {
 namespace {
+
+// Few, so that tests are quick, and odd, so that work does not divide evenly.
+constexpr int kMultiprocessors = 3;
+constexpr int kMaxSharedBytes = 64 << 10;
+
+int BlocksOnMultiprocessor(FunctionHandle function, unsigned threads, size_t shared_bytes) {
+  return threads <= function->max_threads &&
+         std::cmp_less_equal(shared_bytes, function->max_dynamic_shared_bytes);
+}
+
+void QueueLaunch(FunctionHandle function, const Shape& shape, StreamHandle stream,
+                 void** parameters) {
+  LIMBER_CHECK(shape.blocks >= 1 && shape.blocks <= INT32_MAX && shape.x >= 1 && shape.y >= 1);
+  LIMBER_CHECK(shape.x * shape.y <= std::min(function->max_threads, 1024U));
+  LIMBER_CHECK(8 * function->num_arguments <= 4096);
+  std::vector<int64_t> arguments;
+  for (int a = 0; a < function->num_arguments; ++a)
+    arguments.push_back(LoadUnaligned<int64_t>(parameters[a]));
+  ++::cuda_double()->launches;
+  stream->queue.emplace_back(
+      [=] { RunGrid(function->run, arguments.data(), shape, function->meets); });
+}
 
 int QueueCopy(StreamHandle stream, void* to, const void* from, size_t bytes, int64_t& count) {
   const auto distance = std::abs(static_cast<char*>(to) - static_cast<const char*>(from));
@@ -157,20 +180,50 @@ int cuLaunchKernel(FunctionHandle function, unsigned grid_x, unsigned grid_y, un
                    void** parameters, void** extra) {
   const Call call;
   if (call.IsDoomed()) return kInjectedFailure;
-  LIMBER_CHECK(grid_x >= 1 && grid_x <= INT32_MAX && x >= 1 && y >= 1);
-  LIMBER_CHECK(x * y <= std::min(function->max_threads, 1024U));
-  LIMBER_CHECK(8 * function->is_pointer.size() <= 4096);
   LIMBER_CHECK(grid_y == 1 && grid_z == 1 && z == 1 && shared_bytes == 0 && extra == nullptr);
-  std::vector<int64_t> arguments;
-  for (const bool is_pointer : function->is_pointer) {
-    const void* parameter = *parameters++;
-    arguments.push_back(is_pointer ? reinterpret_cast<int64_t>(TheMemory().ResolveArgument(
-                                         *static_cast<char* const*>(parameter)))
-                                   : LoadUnaligned<int64_t>(parameter));
+  QueueLaunch(function, {grid_x, x, y}, stream, parameters);
+  return 0;
+}
+
+int cuLaunchCooperativeKernel(FunctionHandle function, unsigned grid_x, unsigned grid_y,
+                              unsigned grid_z, unsigned x, unsigned y, unsigned z,
+                              unsigned shared_bytes, StreamHandle stream, void** parameters) {
+  const Call call;
+  if (call.IsDoomed()) return kInjectedFailure;
+  LIMBER_CHECK(grid_y == 1 && grid_z == 1 && z == 1);
+  const int free = kMultiprocessors - (::cuda_double()->fault == CudaDouble::Fault::kBusyDevice);
+  if (std::cmp_greater(grid_x, free * BlocksOnMultiprocessor(function, x * y, shared_bytes))) {
+    ++::cuda_double()->refused_launches;
+    return kDriverGridTooLarge;
   }
-  ++::cuda_double()->launches;
-  stream->queue.emplace_back(
-      [=] { RunGrid(function->run, arguments.data(), {grid_x, x, y}, function->meets); });
+  ++::cuda_double()->cooperative_launches;
+  QueueLaunch(function, {grid_x, x, y, shared_bytes, true}, stream, parameters);
+  return 0;
+}
+
+int cuDeviceGetAttribute(int* value, int attribute, int) {
+  LIMBER_CHECK(attribute == kDeviceMultiprocessors || attribute == kDeviceMaxSharedBytes ||
+               attribute == kDeviceLaunchesCooperatively);
+  *value = attribute == kDeviceMultiprocessors  ? kMultiprocessors
+           : attribute == kDeviceMaxSharedBytes ? kMaxSharedBytes
+                                                : 1;
+  return 0;
+}
+
+int cuFuncSetAttribute(FunctionHandle function, int attribute, int value) {
+  const Call call;
+  if (call.IsDoomed()) return kInjectedFailure;
+  LIMBER_CHECK(attribute == kFunctionMaxDynamicSharedBytes &&
+               value + kFixedSharedBytes <= kMaxSharedBytes);
+  function->max_dynamic_shared_bytes = value;
+  return 0;
+}
+
+int cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, FunctionHandle function, int threads,
+                                                size_t shared_bytes) {
+  const Call call;
+  if (call.IsDoomed()) return kInjectedFailure;
+  *blocks = BlocksOnMultiprocessor(function, threads, shared_bytes);
   return 0;
 }
 

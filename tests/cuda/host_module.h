@@ -4,7 +4,6 @@
 #include <map>
 #include <memory>
 #include <string>
-#include <vector>
 
 #include "kernels/cpu/llvm/jit.h"
 #include "kernels/cuda/api.h"
@@ -14,9 +13,10 @@ namespace limber::kernels::cuda {
 
 struct OpaqueFunction {
   cuda_double::ThreadFunction run = nullptr;
-  std::vector<bool> is_pointer;  // For each argument.
-  bool meets = false;            // Whether it has barriers or shuffles.
+  int num_arguments = 0;
+  bool meets = false;  // Whether it has barriers or shuffles.
   unsigned max_threads = 0;
+  int max_dynamic_shared_bytes = 48 << 10;
 };
 
 struct OpaqueModule {

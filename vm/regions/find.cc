@@ -120,7 +120,8 @@ class Translator {
       if (target < begin_ || target > end_) return std::nullopt;
       step.target = first_steps[target - begin_];
     }
-    if (!PlanMemory(region_)) return std::nullopt;
+    // On a device, a slot that is used again would cost a barrier.
+    if (!PlanMemory(region_, program_.target == Target::kCpu)) return std::nullopt;
     loop_.begin = listing_.offsets[begin_];
     loop_.end = listing_.offsets[end_];
     return std::move(loop_);

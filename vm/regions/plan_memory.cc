@@ -90,7 +90,7 @@ class Planner {
   Planner(Region& region, std::vector<Set> live)
       : region_(region), live_(std::move(live)), origins_(live_.size()) {}
 
-  bool Run() {
+  bool Run(bool shares_slots) {
     TraceOrigins();
     Set lasting;  // The steps whose tensors outlive an iteration.
     std::map<int, Set> conflicts;
@@ -108,7 +108,7 @@ class Planner {
       }
       if (Count(step.occupants) > kMaxOccupants) return false;
     }
-    AssignSlots(lasting, conflicts);
+    AssignSlots(shares_slots, lasting, conflicts);
     return true;
   }
 
@@ -153,12 +153,12 @@ class Planner {
   }
 
   // Temporaries that are never live together share a slot, and so stay in the cache.
-  void AssignSlots(const Set& lasting, std::map<int, Set>& conflicts) {
+  void AssignSlots(bool shares_slots, const Set& lasting, std::map<int, Set>& conflicts) {
     std::map<int, std::vector<int>> shared;  // The steps of each such slot.
     for (int s = 0; s < Count(region_.steps); ++s) {
       Step& step = region_.steps[s];
       if (!TakesMemory(step)) continue;
-      const bool is_temporary = !lasting.contains(s) && step.occupants.empty();
+      const bool is_temporary = shares_slots && !lasting.contains(s) && step.occupants.empty();
       const auto is_free = [&](const auto& slot) {
         return std::ranges::none_of(slot.second,
                                     [&](int other) { return conflicts[s].contains(other); });
@@ -177,9 +177,10 @@ class Planner {
 
 }  // namespace
 
-bool PlanMemory(Region& region) {
+bool PlanMemory(Region& region, bool shares_slots) {
   FindLive(region, region.integers, &Step::integers, WritesInteger);
-  return Planner(region, FindLive(region, region.tensors, &Step::tensors, WritesTensor)).Run();
+  return Planner(region, FindLive(region, region.tensors, &Step::tensors, WritesTensor))
+      .Run(shares_slots);
 }
 
 }  // namespace limber::vm

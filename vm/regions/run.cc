@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "absl/cleanup/cleanup.h"
 #include "ir/core/limits.h"
 #include "support/arithmetic.h"
 #include "vm/interpreter.h"
@@ -31,22 +32,35 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
     for (Object* object : room_.objects) in_.heap_.Release({object});
   }
 
-  // Gives one of the region's endings.
+  // These two give one of the region's endings.
   int Run(const kernels::LoadedRegion& code) {
-    for (int r = 0; r < Count(region_.integers); ++r) room_.integers[r] = Integer(r);
-    for (int r = 0; r < Count(region_.tensors); ++r) {
-      const kernels::Region::Register& tensor = region_.tensors[r];
-      if (tensor.constant && *tensor.constant != Reference(r).bytes)
-        return kernels::kRegionMalformed;
-      if (tensor.is_input) Lend(r);
-    }
-    const int ending = code.Run(
-        {this, room_.integers.data(), room_.tensors.data(), room_.memories.data(), in_.threads_});
+    if (!LendRegisters()) return kernels::kRegionMalformed;
+    const int ending = code.Run(Frame(nullptr));
     if (ending == kernels::kRegionFinished) TakeOutputs();
     if (ending < 0) return ending;
     const kernels::Step& step = region_.steps[ending];
     for (const int r : step.integers) Integer(r) = room_.integers[r];
     for (const int r : step.tensors) TakeBack(r);
+    return ending;
+  }
+
+  // The interpreter can go on from any ending, so it takes back every register.
+  int RunOnDevice(const kernels::LoadedRegion& code, kernels::DeviceStretch& stretch) {
+    if (!LendRegisters()) return kernels::kRegionMalformed;
+    stretch.num_memories = Count(room_.memories);
+    const int ending = code.Run(Frame(&stretch));
+    if (!GoesOn(in_.Adopt(in_.placement_.Settle()))) return kernels::kRegionHalted;
+    TakeFills();
+    for (int r = 0; r < Count(region_.integers); ++r) Integer(r) = room_.integers[r];
+    for (int r = 0; r < Count(region_.tensors); ++r) {
+      if (!region_.tensors[r].is_written) continue;
+      const RegionMemory* memory = room_.tensors[r].memory;
+      if (memory == nullptr || memory >= room_.memories.data() + region_.num_slots) {
+        TakeBack(r);
+      } else if (!CopyOutOfArena(r)) {
+        return kernels::kRegionHalted;
+      }
+    }
     return ending;
   }
 
@@ -73,9 +87,7 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
       const kernels::Outcome outcome =
           in_.loaded_.kernel(in_.program_.sites[site].kernel)
               .Run(in_.LaunchOf(site, buffers, buffer_bytes, parameters));
-      if (outcome == kernels::Outcome::kDone) return Poll();
-      return GoesOn(outcome == kernels::Outcome::kOutOfMemory ? Stop::kOutOfMemory
-                                                              : Stop::kMalformed);
+      return outcome == kernels::Outcome::kDone ? Poll() : GoesOn(in_.StopFor(outcome));
     } catch (const std::bad_alloc&) {
       return GoesOn(Stop::kOutOfMemory);
     }
@@ -88,6 +100,23 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
   Ref& Reference(int r) const { return at_.references[loop_.reference_registers[r]]; }
 
   bool GoesOn(Stop stop) { return (stop_ = stop) == Stop::kNone; }
+
+  kernels::RegionFrame Frame(kernels::DeviceStretch* stretch) {
+    return {
+        this,   room_.integers.data(), room_.tensors.data(), room_.memories.data(), in_.threads_,
+        stretch};
+  }
+
+  // Gives false if a constant is not what the code was made for.
+  bool LendRegisters() {
+    for (int r = 0; r < Count(region_.integers); ++r) room_.integers[r] = Integer(r);
+    for (int r = 0; r < Count(region_.tensors); ++r) {
+      const kernels::Region::Register& tensor = region_.tensors[r];
+      if (tensor.constant && *tensor.constant != Reference(r).bytes) return false;
+      if (tensor.is_input || in_.stream_ != nullptr) Lend(r);
+    }
+    return true;
+  }
 
   // The region may write memory that is held only by registers which it may also overwrite.
   void Lend(int r) {
@@ -104,6 +133,7 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
     }
     room_.memories[index].is_held_outside -= region_.tensors[r].is_written;
     room_.tensors[r].memory = &room_.memories[index];
+    if (region_.tensors[r].is_written) in_.heap_.DropMirror(ref);
   }
 
   void TakeBack(int r) {
@@ -113,10 +143,26 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
     in_.heap_.Assign(Reference(r), Heap::Share({object, data, bytes}));
   }
 
-  void TakeOutputs() {
+  // A tensor that was growing keeps its room.
+  bool CopyOutOfArena(int r) {
+    const auto& [memory, data, bytes] = room_.tensors[r];
+    const int64_t room =
+        data + bytes == memory->fill ? memory->begin + memory->capacity - memory->fill : 0;
+    const Ref copy = in_.heap_.NewTensor(bytes, room);
+    if (copy.object == nullptr) return GoesOn(Stop::kOutOfMemory);
+    in_.stream_->Copy(copy.data, data, bytes);
+    in_.heap_.Assign(Reference(r), copy);
+    return true;
+  }
+
+  void TakeFills() {
     for (int m = 0; m < Count(room_.objects); ++m) {
       if (Buffer* buffer = AsBuffer({room_.objects[m]})) buffer->fill = room_.memories[m].fill;
     }
+  }
+
+  void TakeOutputs() {
+    TakeFills();
     for (int r = 0; r < Count(region_.integers); ++r) {
       if (region_.integers[r].is_output) Integer(r) = room_.integers[r];
     }
@@ -135,6 +181,7 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
 
 Interpreter::Stop Interpreter::EnterRegion(Cursor& at) {
   const int number = static_cast<int>(at.pc[-1] - LoadedProgram::kFirstRegionOpcode);
+  if (stream_ != nullptr) return LoopOnDevice(at, number);
   const LoopRegion& loop = loaded_.region(number);
   RegionRun run(*this, loop, at);
   const int ending = run.Run(loaded_.region_code(number));
@@ -143,6 +190,48 @@ Interpreter::Stop Interpreter::EnterRegion(Cursor& at) {
   // An instruction that fails is run again, and words its own message.
   if (ending != kernels::kRegionFinished) at.code = program_.functions[loop.function].code.data();
   at.pc = at.code + (ending == kernels::kRegionFinished ? loop.end : loop.offsets[ending]);
+  return Stop::kNone;
+}
+
+// A `loop` instruction, which hands the iterations that follow to the device. The first iteration
+// has thus been interpreted, with the large products that begin a chunk of steps.
+Interpreter::Stop Interpreter::LoopOnDevice(Cursor& at, int number) {
+  constexpr int kMaxRest = 1024;
+  const Word* operands = std::exchange(at.pc, at.pc + 4);
+  int64_t& counter = at.integers[operands[0]];
+  counter = WrappingAdd(counter, 1);
+  if (counter >= at.integers[operands[1]] || at.integers[operands[2]] == 0) return Poll();
+  at.pc = at.code + operands[3];
+  RegionHabit& habit = region_habits_[number];
+  // An arena holds more than the interpreter needs, so a limit on memory rules it out.
+  if (const Stop stop = Poll();
+      stop != Stop::kNone || pool_.limit() != SIZE_MAX || habit.rest-- > 0)
+    return stop;
+
+  const LoopRegion& loop = loaded_.region(number);
+  const int first_step =
+      static_cast<int>(std::ranges::lower_bound(loop.offsets, operands[3]) - loop.offsets.begin());
+  const kernels::LoadedRegion& code = loaded_.region_code(number);
+  habit.arena_bytes = std::max(habit.arena_bytes, code.usual_arena_bytes());
+  kernels::DeviceStretch stretch = {stream_, first_step, 0,
+                                    stream_->pool().Allocate(habit.arena_bytes), habit.arena_bytes};
+  int ending = first_step;
+  if (stretch.arena != nullptr) {
+    const absl::Cleanup free = [&] { stream_->pool().Free(stretch.arena, stretch.arena_bytes); };
+    RegionRun run(*this, loop, at);
+    ending = run.RunOnDevice(code, stretch);
+    if (ending == kernels::kRegionHalted) return run.why_halted();
+    if (ending == kernels::kRegionMalformed) return Stop::kMalformed;
+  } else {
+    habit.arena_bytes = 0;
+  }
+  at.pc = at.code + (ending == kernels::kRegionFinished ? loop.end : loop.offsets[ending]);
+
+  // A loop that has to leave in every iteration is better off interpreted, for longer each time.
+  habit.arena_bytes = std::max(habit.arena_bytes, 2 * stretch.arena_bytes_wanted);
+  const bool was_vain = ending != kernels::kRegionFinished && stretch.iterations < 2 &&
+                        stretch.arena_bytes_wanted == 0;
+  habit.rest = habit.last_rest = was_vain ? std::min(2 * habit.last_rest + 1, kMaxRest) : 0;
   return Stop::kNone;
 }
 

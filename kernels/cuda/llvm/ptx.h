@@ -6,16 +6,18 @@
 #include <string>
 
 #include "absl/status/statusor.h"
-#include "kernels/description.h"
+#include "kernels/region.h"
 
 namespace limber::kernels::cuda {
 
-// Each module's first line is this and then its kernel's encoded description, in hexadecimal.
+// Each module's first line is one of these and then the encoded kernel or region, in hexadecimal.
 inline constexpr char kPtxHeading[] = "// Limber kernel ";
+inline constexpr char kRegionPtxHeading[] = "// Limber region ";
 
 // The PTX, for compute capability 7.5 and later, of a kernel that is not MissingOnDevice, or for
 // null, of the check of indices.
 absl::StatusOr<std::string> CompilePtx(const Kernel* kernel);
+absl::StatusOr<std::string> CompilePtx(const Region& region);
 
 }  // namespace limber::kernels::cuda
 

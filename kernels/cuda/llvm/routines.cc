@@ -4,7 +4,6 @@
 
 #include "kernels/codegen/scalar_fns.h"
 #include "kernels/cuda/llvm/entries.h"
-#include "kernels/cuda/llvm/team.h"
 #include "support/arithmetic.h"
 
 namespace limber::kernels::cuda {
@@ -60,9 +59,8 @@ Rank FirstOfTeam(Emitter& e, Team& team, const Rank& own) {
 }  // namespace
 
 // Each of k passes finds the first element that comes after the last one found.
-void EmitTopK(const Kernel& kernel, llvm::Module& module) {
-  Emitter e(module);
-  Team team(e, EntryName(kernel, Entry::kWhole), 3, 4);
+void EmitTopK(const Kernel& kernel, Team& team) {
+  Emitter& e = team.emitter();
   const DType type = kernel.buffers[2];
   Value* n = team.argument(4);
   Value* k = e.CreateBinaryIntrinsic(llvm::Intrinsic::smin, team.argument(5), n);
@@ -88,12 +86,10 @@ void EmitTopK(const Kernel& kernel, llvm::Module& module) {
       });
     });
   });
-  e.CreateRetVoid();
 }
 
-void EmitCumulative(const Kernel& kernel, llvm::Module& module) {
-  Emitter e(module);
-  Team team(e, EntryName(kernel, Entry::kWhole), 2, 4);
+void EmitCumulative(const Kernel& kernel, Team& team) {
+  Emitter& e = team.emitter();
   const DType type = kernel.buffers[1];
   Value* n = team.argument(3);
   Value* inner = team.argument(4);
@@ -114,12 +110,10 @@ void EmitCumulative(const Kernel& kernel, llvm::Module& module) {
       team.Store(type, team.argument(0), at, e.Get(total));
     });
   });
-  e.CreateRetVoid();
 }
 
-void EmitCheckInside(llvm::Module& module) {
-  Emitter e(module);
-  Team team(e, kCheckInsideName, 2, 4);
+void EmitCheckInside(Team& team) {
+  Emitter& e = team.emitter();
   Value* offence = team.argument(1);
   Value* count = team.argument(2);
   const auto element = [&](Value* i) { return team.Load(DType::kI64, team.argument(0), i); };
@@ -140,7 +134,32 @@ void EmitCheckInside(llvm::Module& module) {
       });
     });
   });
-  e.CreateRetVoid();
+}
+
+// Each piece moves in the widest words that its ends allow.
+void EmitCopy(Team& team) {
+  Emitter& e = team.emitter();
+  e.For(e.Int(0), e.Int(2), 1, [&](Value* piece) {
+    Value* is_first = e.CreateIsNull(piece);
+    Value* to = e.Offset(team.argument(0), e.CreateSelect(is_first, e.Int(0), team.argument(3)));
+    Value* from = e.CreateSelect(is_first, team.argument(1), team.argument(2));
+    Value* bytes = e.CreateSelect(is_first, team.argument(3), team.argument(4));
+    Value* ends = e.CreateOr(
+        {e.CreatePtrToInt(to, e.getInt64Ty()), e.CreatePtrToInt(from, e.getInt64Ty()), bytes});
+    const auto copy_as = [&](llvm::Type* word, int size) {
+      team.AcrossThreads(e.CreateUDiv(bytes, e.Int(size)), [&](Value* i) {
+        e.CreateAlignedStore(
+            e.CreateAlignedLoad(word, e.CreateGEP(word, from, i), llvm::Align(size)),
+            e.CreateGEP(word, to, i), llvm::Align(size));
+      });
+    };
+    const auto allows = [&](int size) { return e.CreateIsNull(e.CreateAnd(ends, size - 1)); };
+    e.If(
+        allows(16), [&] { copy_as(Emitter::VectorOf(e.getInt32Ty(), 4), 16); },
+        [&] {
+          e.If(allows(4), [&] { copy_as(e.getInt32Ty(), 4); }, [&] { copy_as(e.getInt8Ty(), 1); });
+        });
+  });
 }
 
 }  // namespace limber::kernels::cuda

@@ -10,8 +10,6 @@ namespace {
 using llvm::Value;
 namespace intrinsic = llvm::Intrinsic;
 
-constexpr int kSharedMemory = 3;  // NVPTX's address space for it.
-
 void Annotate(Emitter& e, llvm::Function* entry, const char* key, int value) {
   e.module()
       .getOrInsertNamedMetadata("nvvm.annotations")
@@ -23,39 +21,82 @@ void Annotate(Emitter& e, llvm::Function* entry, const char* key, int value) {
 
 }  // namespace
 
-Team::Team(Emitter& e, const std::string& name, int pointers, int integers, bool last_pointer)
-    : e_(e) {
-  std::vector<llvm::Type*> arguments(pointers, e.getPtrTy());
-  arguments.insert(arguments.end(), integers, e.getInt64Ty());
-  if (last_pointer) arguments.push_back(e.getPtrTy());
-  entry_ = e.Begin(name, arguments);
-  entry_->addFnAttr(llvm::Attribute::Convergent);
-  Annotate(e, entry_, "kernel", 1);
+llvm::Function* BeginEntry(Emitter& e, const std::string& name,
+                           llvm::ArrayRef<llvm::Type*> arguments, int max_threads) {
+  llvm::Function* entry = e.Begin(name, arguments);
+  entry->addFnAttr(llvm::Attribute::Convergent);
+  Annotate(e, entry, "kernel", 1);
   // This bounds its registers, so that the largest block can always be launched.
-  Annotate(e, entry_, "maxntidx", kMaxBlockThreads);
-
-  member_ = ReadRegister(intrinsic::nvvm_read_ptx_sreg_tid_x);
-  members_ = ReadRegister(intrinsic::nvvm_read_ptx_sreg_ntid_x);
-  Value* in_block = ReadRegister(intrinsic::nvvm_read_ptx_sreg_ntid_y);
-  Value* first = e.CreateMul(ReadRegister(intrinsic::nvvm_read_ptx_sreg_ctaid_x), in_block);
-  team_ = e.CreateAdd(first, ReadRegister(intrinsic::nvvm_read_ptx_sreg_tid_y));
-  teams_ = e.CreateMul(ReadRegister(intrinsic::nvvm_read_ptx_sreg_nctaid_x), in_block);
+  Annotate(e, entry, "maxntidx", max_threads);
+  // Else ptxas may spill to fit several blocks on a multiprocessor.
+  Annotate(e, entry, "minctasm", 1);
+  return entry;
 }
 
-Value* Team::ReadRegister(intrinsic::ID id) {
-  return e_.CreateZExt(e_.CreateIntrinsic(id, {}, {}), e_.getInt64Ty());
+Value* ReadRegister(Emitter& e, intrinsic::ID id) {
+  return e.CreateZExt(e.CreateIntrinsic(id, {}, {}), e.getInt64Ty());
+}
+
+Value* AsGlobal(Emitter& e, Value* pointer) {
+  return e.CreateAddrSpaceCast(pointer, e.getPtrTy(kGlobalMemory));
+}
+
+Team Team::OfNewEntry(Emitter& e, const std::string& name, int pointers, int integers,
+                      bool last_pointer) {
+  std::vector<llvm::Type*> types(pointers, e.getPtrTy());
+  types.insert(types.end(), integers, e.getInt64Ty());
+  if (last_pointer) types.push_back(e.getPtrTy());
+  std::vector<Value*> arguments;
+  for (llvm::Argument& argument : BeginEntry(e, name, types, kMaxBlockThreads)->args())
+    arguments.push_back(argument.getType()->isPointerTy() ? AsGlobal(e, &argument) : &argument);
+
+  Value* in_block = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ntid_y);
+  Value* first = e.CreateMul(ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ctaid_x), in_block);
+  return {
+      e,
+      std::move(arguments),
+      {.member = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_tid_x),
+       .members = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ntid_x),
+       .team = e.CreateAdd(first, ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_tid_y)),
+       .teams = e.CreateMul(ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_nctaid_x), in_block)}};
+}
+
+void Team::IfWarp(absl::FunctionRef<void()> body, absl::FunctionRef<void()> otherwise,
+                  bool is_always_warp) {
+  const auto knowing = [&](int members, absl::FunctionRef<void()> emit) {
+    Value* unknown = std::exchange(place_.members, e_.Int(members));
+    emit();
+    place_.members = unknown;
+  };
+  e_.If(
+      is_always_warp ? e_.getTrue() : e_.CreateICmpEQ(place_.members, e_.Int(kWarpThreads)),
+      [&] { knowing(kWarpThreads, body); }, [&] { knowing(kMaxBlockThreads, otherwise); });
 }
 
 void Team::AcrossThreads(Value* count, Body body) {
-  Value* thread = e_.CreateAdd(e_.CreateMul(team_, members_), member_);
-  e_.For(thread, count, e_.CreateMul(teams_, members_), body);
+  Value* thread = e_.CreateAdd(e_.CreateMul(place_.team, place_.members), place_.member);
+  e_.For(thread, count, e_.CreateMul(place_.teams, place_.members), body);
 }
 
-void Team::AcrossTeams(Value* count, Body body) { e_.For(team_, count, teams_, body); }
+void Team::AcrossTeams(Value* count, Body body) { e_.For(place_.team, count, place_.teams, body); }
 
-void Team::AcrossMembers(Value* count, Body body) { e_.For(member_, count, members_, body); }
+void Team::AcrossMembers(Value* count, Body body) {
+  e_.For(place_.member, count, place_.members, body);
+}
 
-void Team::OnFirstMember(absl::FunctionRef<void()> body) { e_.If(e_.CreateIsNull(member_), body); }
+void Team::OnFirstMember(absl::FunctionRef<void()> body) {
+  e_.If(e_.CreateIsNull(place_.member), body);
+}
+
+// A region's block has a warp that is no worker, so its workers have a barrier of their own.
+void Team::MeetBlock() {
+  if (stage_) {
+    e_.CreateIntrinsic(intrinsic::nvvm_barrier, {},
+                       {e_.getInt32(1), e_.getInt32(kMaxBlockThreads)});
+  } else {
+    e_.CreateIntrinsic(intrinsic::nvvm_barrier0, {}, {});
+  }
+}
 
 // The value that the lane which differs in this bit has. A shuffle moves 32 bits.
 Value* Team::Exchange(Value* value, int lane_bit) {
@@ -90,20 +131,36 @@ Value* Team::Reduce(ScalarFn fn, DType type, Value* value) {
   };
   for (int bit = kWarpThreads / 2; bit > 0; bit /= 2) value = combine(value, Exchange(value, bit));
   llvm::AllocaInst* total = e_.Variable(value);
-  Value* warps = e_.CreateUDiv(members_, e_.Int(kWarpThreads));
+  Value* warps = e_.CreateUDiv(place_.members, e_.Int(kWarpThreads));
   e_.If(e_.CreateICmpUGT(warps, e_.Int(1)), [&] {
-    e_.If(e_.CreateIsNull(e_.CreateURem(member_, e_.Int(kWarpThreads))), [&] {
-      Store(type, SharedSlot(e_.CreateUDiv(member_, e_.Int(kWarpThreads))), e_.Int(0), value);
+    e_.If(e_.CreateIsNull(e_.CreateURem(place_.member, e_.Int(kWarpThreads))), [&] {
+      Store(type, SharedSlot(e_.CreateUDiv(place_.member, e_.Int(kWarpThreads))), e_.Int(0), value);
     });
-    e_.CreateIntrinsic(intrinsic::nvvm_barrier0, {}, {});
+    MeetBlock();
     e_.Set(total, e_.Literal(IdentityOf(fn, type)));
     e_.For(e_.Int(0), warps, 1, [&](Value* warp) {
       e_.Set(total, combine(e_.Get(total), Load(type, SharedSlot(warp), e_.Int(0))));
     });
     // The next reduction writes the same slots.
-    e_.CreateIntrinsic(intrinsic::nvvm_barrier0, {}, {});
+    MeetBlock();
   });
   return e_.Get(total);
+}
+
+// At each level, a member keeps one half of its terms and hands the other to its partner.
+Value* Team::SumEach(DType type, std::vector<Value*> terms) {
+  for (int bit = kWarpThreads / 2; bit > 0; bit /= 2) {
+    const size_t half = terms.size() / 2;
+    Value* is_upper = e_.CreateIsNotNull(e_.CreateAnd(place_.member, bit));
+    for (size_t i = 0; i < std::max<size_t>(half, 1); ++i) {
+      Value* kept = half == 0 ? terms[0] : e_.CreateSelect(is_upper, terms[half + i], terms[i]);
+      Value* given = half == 0 ? terms[0] : e_.CreateSelect(is_upper, terms[i], terms[half + i]);
+      terms[i] =
+          codegen::EmitScalarFn(e_, ScalarFn::kAdd, {kept, Exchange(given, bit)}, type, type);
+    }
+    terms.resize(std::max<size_t>(half, 1));
+  }
+  return terms.front();
 }
 
 Value* Team::Load(DType type, Value* buffer, Value* index) {

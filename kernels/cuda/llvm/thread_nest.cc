@@ -1,13 +1,14 @@
 // Emits the scalar code that one GPU thread runs of a description. As on the CPU, every node is
 // computed in the outermost loop that binds its variables. Where a whole team is at the same place
-// in the nest, its members share the reductions and products there.
+// in the nest, its members share the reductions there.
 
 #include <algorithm>
 
 #include "kernels/codegen/accumulator.h"
 #include "kernels/codegen/scalar_fns.h"
 #include "kernels/cuda/llvm/entries.h"
-#include "kernels/cuda/llvm/team.h"
+#include "kernels/cuda/llvm/math_library.h"
+#include "kernels/cuda/llvm/products.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
 
@@ -19,38 +20,33 @@ using llvm::Value;
 
 class ThreadNest {
  public:
-  ThreadNest(const Kernel& kernel, Entry entry, llvm::Module& module)
+  ThreadNest(const Kernel& kernel, Entry entry, Team& team)
       : kernel_(kernel),
         entry_(entry),
         free_(FreeVariables(kernel)),
         roots_(RootsOf(kernel)),
-        e_(module),
-        team_(e_, EntryName(kernel, entry), Count(kernel.buffers), kernel.num_parameters,
-              entry == Entry::kEpilogue),
+        e_(team.emitter()),
+        team_(team),
+        products_(kernel, team),
         scope_{std::vector<Value*>(kernel.nodes.size()), std::vector<Value*>(kernel.extents.size()),
                std::vector<Value*>(kernel.products.size())} {}
 
   void Emit() {
     e_.AllowContraction();
     const Mapping mapping = MappingOf(kernel_, entry_);
-    const auto store = [&] {
-      for (const Store& each : kernel_.stores) Execute(each);
-    };
-    const auto finish_point = [&] {
-      EmitReady(roots_);
-      store();
-    };
+    const auto finish_point = [&] { FinishPoint(); };
     if (mapping.kind == Mapping::Kind::kThreadPerPoint) {
       Loop(Among::kThreads, mapping.parallel,
            [&] { Loop(Among::kNobody, mapping.serial, finish_point); });
+    } else if (entry_ == Entry::kWhole && !kernel_.products.empty()) {
+      EmitProducts();
     } else {
       Loop(Among::kTeams, mapping.parallel, [&] {
         EmitReady(roots_);
-        if (mapping.kind == Mapping::Kind::kTeamPerPoint) return team_.OnFirstMember(store);
+        if (mapping.kind == Mapping::Kind::kTeamPerPoint) return team_.OnFirstMember(finish_point);
         Loop(Among::kMembers, {kernel_.rank - 1}, finish_point);
       });
     }
-    e_.CreateRetVoid();
   }
 
  private:
@@ -83,9 +79,6 @@ class ThreadNest {
   Value* Combine(ScalarFn fn, DType type, Value* a, Value* b) {
     return codegen::EmitScalarFn(e_, fn, {a, b}, type, type);
   }
-  Value* Cast(Value* value, DType from, DType to) {
-    return codegen::EmitScalarFn(e_, ScalarFn::kCast, {value}, from, to);
-  }
 
   void Repeat(Among among, Value* count, Team::Body body) {
     switch (among) {
@@ -96,22 +89,99 @@ class ThreadNest {
     }
   }
 
-  // One loop over all the values of the variables, the last changing fastest.
-  void Loop(Among among, absl::Span<const int> variables, absl::FunctionRef<void()> body) {
+  void FinishPoint() {
+    EmitReady(roots_);
+    for (const Store& store : kernel_.stores) Execute(store);
+  }
+
+  Value* Volume(absl::Span<const Size> extents) {
     Value* count = e_.Int(1);
-    for (const int v : variables) count = e_.CreateMul(count, Length(kernel_.extents[v]));
-    Repeat(among, count, [&](Value* rest) {
+    for (const Size& extent : extents) count = e_.CreateMul(count, Length(extent));
+    return count;
+  }
+
+  // The coordinates of the point with this number, the last changing fastest.
+  std::vector<Value*> Coordinates(Value* number, absl::Span<const Size> extents) {
+    std::vector<Value*> coordinates(extents.size());
+    for (int i = Count(extents) - 1; i >= 0; --i) {
+      coordinates[i] = i == 0 ? number : e_.CreateURem(number, Length(extents[i]));
+      number = e_.CreateUDiv(number, Length(extents[i]));
+    }
+    return coordinates;
+  }
+
+  void Bind(int variable, Value* value) {
+    scope_.variables[variable] = value;
+    scope_.bound |= VariableSet{1} << variable;
+  }
+
+  // One loop over all the values of the variables.
+  void Loop(Among among, absl::Span<const int> variables, absl::FunctionRef<void()> body) {
+    const std::vector<Size> extents = ExtentsOf(kernel_, variables);
+    Repeat(among, Volume(extents), [&](Value* number) {
       Scope outer = scope_;
       scope_.is_together = among == Among::kTeams;
-      for (int i = Count(variables) - 1; i >= 0; --i) {
-        Value* extent = Length(kernel_.extents[variables[i]]);
-        scope_.variables[variables[i]] = i == 0 ? rest : e_.CreateURem(rest, extent);
-        scope_.bound |= VariableSet{1} << variables[i];
-        rest = e_.CreateUDiv(rest, extent);
-      }
+      const std::vector<Value*> coordinates = Coordinates(number, extents);
+      for (int i = 0; i < Count(variables); ++i) Bind(variables[i], coordinates[i]);
       body();
       scope_ = std::move(outer);
     });
+  }
+
+  void EmitProducts() {
+    products_.KeepWeights();
+    Value* rows = Volume(RowExtentsOf(kernel_));
+    const int together = products_.RowsInTile();
+    const auto on_warps = [&] {
+      e_.If(
+          together > 1 ? e_.CreateICmpSGT(rows, e_.Int(1)) : e_.getFalse(),
+          [&] { ForTiles(rows, together); }, [&] { ForTiles(rows, 1); });
+    };
+    const auto is_short = [](const Product& product) {
+      return !product.depth.is_parameter && product.depth.value <= kMaxDepthForWarp;
+    };
+    team_.IfWarp(
+        on_warps, [&] { ForTiles(rows, 1); }, std::ranges::all_of(kernel_.products, is_short));
+  }
+
+  // A team takes one column of `together` rows. In a stage, a column always falls to the same
+  // block.
+  void ForTiles(Value* rows, int together) {
+    const auto round_up = [&](Value* count, Value* step) {
+      return e_.CreateUDiv(e_.CreateAdd(count, e_.CreateSub(step, e_.Int(1))), step);
+    };
+    Value* columns = Length(kernel_.extents[kernel_.rank - 1]);
+    Value* blocks = team_.stage() && SharesWeights(kernel_) ? team_.stage()->blocks : e_.Int(1);
+    Value* places = e_.CreateMul(round_up(columns, blocks), blocks);
+    team_.AcrossTeams(e_.CreateMul(round_up(rows, e_.Int(together)), places), [&](Value* tile) {
+      Value* group = rows == e_.Int(1) ? e_.Int(0) : e_.CreateUDiv(tile, places);
+      Value* column = e_.CreateSub(tile, e_.CreateMul(group, places));
+      e_.If(e_.CreateICmpULT(column, columns),
+            [&] { EmitTile(e_.CreateMul(group, e_.Int(together)), together, rows, column); });
+    });
+  }
+
+  // Past the last row, it stands in for the others.
+  void EmitTile(Value* first_row, int together, Value* rows, Value* column) {
+    std::vector<Products::Row> tile;
+    for (int r = 0; r < together; ++r) {
+      tile.push_back(Coordinates(
+          e_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, e_.CreateAdd(first_row, e_.Int(r)),
+                                   e_.CreateSub(rows, e_.Int(1))),
+          RowExtentsOf(kernel_)));
+    }
+    Scope outer = scope_;
+    scope_.products = products_.Multiply(tile, column, true);
+    Value* sharers = e_.CreateUDiv(team_.place().members, e_.Int(together));
+    Value* row = e_.CreateAdd(first_row, e_.CreateUDiv(team_.place().member, sharers));
+    Value* is_first = e_.CreateIsNull(e_.CreateURem(team_.place().member, sharers));
+    e_.If(e_.CreateAnd(is_first, e_.CreateICmpSLT(row, rows)), [&] {
+      std::vector<Value*> point = Coordinates(row, RowExtentsOf(kernel_));
+      point.push_back(column);
+      for (int v = 0; v < kernel_.rank; ++v) Bind(v, point[v]);
+      FinishPoint();
+    });
+    scope_ = std::move(outer);
   }
 
   void EmitReady(absl::Span<const int> roots) {
@@ -133,7 +203,11 @@ class ThreadNest {
       case NodeKind::kReduce: return Reduce(node);
       case NodeKind::kProduct:
         if (entry_ == Entry::kEpilogue) return LoadProduct(node);
-        if (!scope_.products[node.value]) MultiplyAllOfDepth(kernel_.products[node.value].depth);
+        if (scope_.products[node.value] == nullptr) {
+          const auto column = scope_.variables.begin() + kernel_.rank - 1;
+          scope_.products =
+              products_.Multiply({{scope_.variables.begin(), column}}, *column, false);
+        }
         return scope_.products[node.value];
     }
     LIMBER_UNREACHABLE();
@@ -142,6 +216,7 @@ class ThreadNest {
   Value* Apply(const Node& node) {
     llvm::SmallVector<Value*, 3> operands;
     for (const int n : node.operands) operands.push_back(scope_.nodes[n]);
+    if (NeedsMathLibrary(node.fn, node.type)) return CallMathLibrary(e_, node.fn, operands);
     return codegen::EmitScalarFn(e_, node.fn, operands, kernel_.nodes[node.operands.back()].type,
                                  node.type);
   }
@@ -203,69 +278,20 @@ class ThreadNest {
     return team_.Load(node.type, Parameter(kernel_.num_parameters), index);
   }
 
-  DType SumTypeOf(const Product& product) const {
-    return kernel_.buffers[product.lhs.buffer] == DType::kF32 ? DType::kF32 : DType::kI32;
-  }
-
-  Value* Element(const Matrix& matrix, Value* within_row, DType as) {
-    Value* start = Resolve(matrix.offset);
-    for (int v = 0; v < Count(matrix.row_strides); ++v)
-      start = AddProduct(start, scope_.variables[v], Resolve(matrix.row_strides[v]));
-    const DType type = kernel_.buffers[matrix.buffer];
-    return Cast(team_.Load(type, Buffer(matrix.buffer), e_.CreateAdd(start, within_row)), type, as);
-  }
-
-  // Where element (k, this column) lies in the right-hand side. For panels, as in PanelOffset.
-  Value* RhsIndex(const Product& product, Value* k) {
-    Value* column = scope_.variables[kernel_.rank - 1];
-    if (product.layout == Layout::kStrided) {
-      return AddProduct(e_.CreateMul(column, Resolve(product.column_stride)), k,
-                        Resolve(product.depth_stride));
-    }
-    Value* step = e_.Int(FormatOf(kernel_, product).depth_of_step);
-    Value* in_panel = e_.CreateURem(column, e_.Int(kPanelWidth));
-    Value* panel = e_.CreateMul(e_.CreateSub(column, in_panel), Resolve(product.depth));
-    Value* place = AddProduct(in_panel, e_.CreateUDiv(k, step), e_.Int(kPanelWidth));
-    return AddProduct(e_.CreateAdd(panel, e_.CreateURem(k, step)), place, step);
-  }
-
-  // One loop serves the gates of a cell, which share their loads of the state and keep several
-  // loads of weights in flight.
-  void MultiplyAllOfDepth(const Size& depth) {
-    const std::optional<int64_t> max_terms =
-        depth.is_parameter ? std::nullopt : std::optional(CeilDivide(depth.value, LeastSharers()));
-    std::vector<std::pair<int, Accumulator>> sums;
-    for (int p = 0; p < Count(kernel_.products); ++p) {
-      const Product& product = kernel_.products[p];
-      if (product.depth == depth)
-        sums.emplace_back(p, Accumulator(e_, ScalarFn::kAdd, SumTypeOf(product), 0, max_terms));
-    }
-    Repeat(Sharers(), Resolve(depth), [&](Value* k) {
-      for (auto& [p, sum] : sums) {
-        const Product& product = kernel_.products[p];
-        const DType type = SumTypeOf(product);
-        Value* left = Element(product.lhs, k, type);
-        sum.Take(
-            Combine(ScalarFn::kMul, type, left, Element(product.rhs, RhsIndex(product, k), type)));
-      }
-    });
-    for (const auto& [p, sum] : sums)
-      scope_.products[p] = Total(ScalarFn::kAdd, SumTypeOf(kernel_.products[p]), sum);
-  }
-
   const Kernel& kernel_;
   const Entry entry_;
   const std::vector<VariableSet> free_;
   const std::vector<int> roots_;
-  Emitter e_;
-  Team team_;
+  Emitter& e_;
+  Team& team_;
+  Products products_;
   Scope scope_;
 };
 
 }  // namespace
 
-void EmitThreadNest(const Kernel& kernel, Entry entry, llvm::Module& module) {
-  ThreadNest(kernel, entry, module).Emit();
+void EmitThreadNest(const Kernel& kernel, Entry entry, Team& team) {
+  ThreadNest(kernel, entry, team).Emit();
 }
 
 }  // namespace limber::kernels::cuda
