@@ -1,5 +1,8 @@
 """The tools with --target cuda, on the double of tests/cuda/."""
 
+import math
+import re
+
 import numpy as np
 import pytest
 
@@ -44,6 +47,58 @@ def test_an_op_without_a_gpu_kernel_is_named_and_runs_on_the_cpu(compile_onnx, d
     assert "Det" in model.warnings and "runs on the CPU" in model.warnings
     x = rng.random((3, 3), np.float32)
     np.testing.assert_allclose(model(x=x)["y"], -np.linalg.det(np.exp(x)), rtol=1e-4)
+    assert (
+        "determinant (on the CPU)"
+        in model.run("-i", "x=[[1,2,3],[4,5,6],[7,8,0]]", "--profile").stdout
+    )
+
+
+FUNCTIONS = {
+    **{name: getattr(np, name.lower()) for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
+    **{f"A{name}": getattr(np, f"arc{name}") for name in ("sin", "cos", "tan")},
+    **{f"A{name}h": getattr(np, f"arc{name}h") for name in ("sin", "cos", "tan")},
+    "Exp": np.exp,
+    "Log": np.log,
+    "Erf": np.vectorize(math.erf),
+}
+
+
+@pytest.mark.parametrize(("name", "dtype"), [("float", np.float32), ("double", np.float64)])
+def test_every_scalar_function_runs_on_the_device(compile_onnx, double, rng, name, dtype):
+    nodes = [f"y{op} = {op}(x)" for op in FUNCTIONS]
+    nodes += ["yPow = Pow(x, z)", "yMod = Mod <fmod = 1> (x, z)", "ySigmoid = Sigmoid(x)"]
+    outputs = ", ".join(f"{name}[n] {node.split()[0]}" for node in nodes)
+    graph = f"g ({name}[n] x, {name}[n] z) => ({outputs}) {{ {'  '.join(nodes)} }}"
+    model = compile_onnx(graph, "--target", "cuda")
+    assert "CPU" not in model.warnings
+    special = [0, 1, -1, 2, -3, np.inf, -np.inf, np.nan]
+    digits = np.log10(np.finfo(dtype).max)
+    powers = np.concatenate([rng.uniform(-12, 12, 1500), rng.uniform(-digits, digits, 500)])
+    spread = rng.choice([-1, 1], 2000) * 10.0**powers
+    x = np.concatenate([np.repeat(special, 8), rng.normal(0, 3, 2000), spread]).astype(dtype)
+    z = np.concatenate([np.tile(special, 8), rng.normal(0, 2, 4000)]).astype(dtype)
+    got = model(x=x, z=z)
+    x, z = x.astype(np.float64), z.astype(np.float64)
+    with np.errstate(all="ignore"):
+        expected = {op: function(x) for op, function in FUNCTIONS.items()}
+        expected |= {"Pow": x**z, "Mod": np.fmod(x, z), "Sigmoid": 1 / (1 + np.exp(-x))}
+        # OpenCL, whose library this is, allows 16 units in the last place.
+        limits = np.finfo(dtype)
+        for op, want in expected.items():
+            np.testing.assert_allclose(
+                got[f"y{op}"], want.astype(dtype), 16 * limits.eps, limits.tiny, err_msg=op
+            )
+
+
+def test_the_loop_of_a_cell_loads_vectors_and_does_not_divide(compile_onnx, rng, tmp_path):
+    graph = "g (float[t, b, 4] x) => (float y) { y = LSTM <hidden_size = 256> (x, w, r) }"
+    w, r = rng.random((1, 1024, 4), np.float32), rng.random((1, 1024, 256), np.float32)
+    compile_onnx(graph, "--target", "cuda", w=w, r=r).inspect("--ptx", tmp_path)
+    blocks = re.split(r"\n\$L__", (tmp_path / "region0.ptx").read_text())
+    busiest = max(blocks, key=lambda block: block.count("fma.rn.f32"))
+    loads = re.findall(r"\bld\.\S+", busiest)
+    assert loads and all(load.endswith(".v4.f32") for load in loads)
+    assert not re.search(r"\b(div|rem)\.", busiest)
 
 
 @pytest.mark.parametrize("weights", ["f16", "int8"])
