@@ -40,6 +40,7 @@ constexpr TargetInfo kCpu = {.target = vm::Target::kCpu,
                              .rows_in_chunk = 192,
                              .elements_in_chunk = 1 << 20,
                              .paired_weight_bytes = {1 << 10, 768 << 10},
+                             .joins_paired_loops = false,
                              .least_narrow_elements = 4096,
                              .least_screened_elements = 1 << 16,
                              .least_product_depth = 16,
@@ -51,7 +52,8 @@ constexpr TargetInfo kCuda = {
     .target = vm::Target::kCuda,
     .rows_in_chunk = 32768,
     .elements_in_chunk = 1 << 26,
-    .paired_weight_bytes = {1, 0},  // A session has one stream.
+    .paired_weight_bytes = {1, 12 << 20},  // Both then fit the blocks' shared memory.
+    .joins_paired_loops = true,
     .least_narrow_elements = 4096,
     .least_screened_elements = INT64_MAX,  // It would wait for the device.
     .least_product_depth = 16,

@@ -25,6 +25,9 @@ struct TargetInfo {
   // VM's own work. With more, they no longer fit one core's cache, and each thread does better to
   // keep a slice of them.
   Range paired_weight_bytes;
+  // Whether such loops become one, whose steps share their barriers, instead of each taking
+  // threads.
+  bool joins_paired_loops;
 
   // Smaller matrices stay in the first-level cache as they are, so narrowing gains nothing.
   int64_t least_narrow_elements;

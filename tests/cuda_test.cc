@@ -145,11 +145,13 @@ TEST_P(CudaRegionTest, MoreStepsAskAlmostNothingMoreOfTheHost) {
 
 INSTANTIATE_TEST_SUITE_P(Workloads, CudaRegionTest, ::testing::ValuesIn(kWorkloads));
 
-TEST(CudaTest, AStepOfAnLstmHasOneBarrier) {
-  Session session(CompileCase("recurrent/lstm_op"));
-  const int64_t few = CallsOf(session, Text(3, 10)).grid_barriers;
-  constexpr int kMoreSteps = 2 * 10;  // It has two layers.
-  EXPECT_EQ(CallsOf(session, Text(3, 20)).grid_barriers - few, kMoreSteps);
+TEST(CudaTest, AStepOfAnLstmHasOneBarrierForBothDirections) {
+  for (const char* name : {"recurrent/lstm_op", "recurrent/bilstm_tagger"}) {
+    Session session(CompileCase(name));
+    const int64_t few = CallsOf(session, Text(3, 10)).grid_barriers;
+    constexpr int kMoreSteps = 2 * 10;  // Each has two layers.
+    EXPECT_EQ(CallsOf(session, Text(3, 20)).grid_barriers - few, kMoreSteps) << name;
+  }
 }
 
 TEST(CudaDeathTest, TheDoubleCatchesEachFaultOfABarrier) {

@@ -4,6 +4,8 @@
 //   a = loop {...}; x = f(a); y = g(); b = loop {... y ...}
 //   =>   y = g(); a, b = pair { loop {...} } { loop {... y ...} }; x = f(a)
 //
+// For a GPU the two become one loop instead, in which both steps come before one barrier.
+//
 // It runs after fusion, where it can see what a step's kernels read.
 
 #include <algorithm>
@@ -46,9 +48,14 @@ bool ExtendsOldTensor(ir::LoopOp loop) {
   return false;
 }
 
-// The trip count, if the op is a suitable loop, or the branch that hoisting put around one.
+// The op itself, or the loop in the branch that hoisting put around it.
+ir::LoopOp LoopOf(const Op& op) {
+  return op.As<ir::IfOp>() ? GuardedLoop(ir::IfOp(op)) : op.As<ir::LoopOp>();
+}
+
+// The trip count, if the op is a suitable loop.
 std::optional<Dim> LengthOf(Op& op, const TargetInfo& target) {
-  const ir::LoopOp loop = op.As<ir::IfOp>() ? GuardedLoop(ir::IfOp(op)) : op.As<ir::LoopOp>();
+  const ir::LoopOp loop = LoopOf(op);
   if (!loop || !loop.is_counted() || ExtendsOldTensor(loop)) return std::nullopt;
   const int64_t bytes = WeightBytesOfStep(loop);
   if (!Range{bytes, bytes}.Within(target.paired_weight_bytes)) return std::nullopt;
@@ -68,6 +75,40 @@ Op* MakePair(ir::Module& module, Op* first, Op* second) {
                       first->source);
 }
 
+// A failure of the second could otherwise come before one of the first.
+bool CanJoin(const Op& first, const Op& second) {
+  return first.kind == second.kind && !ir::HasEffect(second);
+}
+
+// Moves all of the second into the first. The first's appends read what its step has just written,
+// and so need a barrier, which is why they wait for the second's step.
+Op* Join(ir::Module& module, Op* first, Op* second) {
+  const ir::LoopOp loop = LoopOf(*first);
+  const ir::LoopOp other = LoopOf(*second);
+  std::vector<Op*>& ops = loop.body().ops;
+  const auto is_work = [](const Op* op) {
+    return !op->As<ir::AliasOp>() && !op->As<ir::AppendOp>();
+  };
+  std::vector<Op*> added = other.body().ops;
+  added.insert(added.begin(), module.NewOp(ir::LetOp::Make(other.counter(), loop.counter())));
+  ops.insert(std::find_if(ops.rbegin(), ops.rend(), is_work).base(), added.begin(), added.end());
+  loop.AddCarries({other.first(), other.current(), other.next(), TakeResults(module, *other)});
+  const auto branch = first->As<ir::IfOp>();
+  if (!branch) return first;
+
+  const ir::IfOp other_branch(*second);
+  for (const bool truth : {true, false}) {
+    Block& side = branch.side(truth);
+    const Block& other_side = other_branch.side(truth);
+    const int loops = truth ? 1 : 0;
+    side.ops.insert(side.ops.end() - loops, other_side.ops.begin(), other_side.ops.end() - loops);
+    side.yields.Append(other_side.yields);
+  }
+  ir::Bundle results = TakeResults(module, *first);
+  results.Append(TakeResults(module, *second));
+  return module.NewOp(*first, results, first->source);
+}
+
 // Pairs the op at `position` with a later one, if there is one to be had.
 void PairFrom(ir::Module& module, const TargetInfo& target, std::vector<Op*>& ops, int position) {
   const std::optional<Dim> length = LengthOf(*ops[position], target);
@@ -79,8 +120,9 @@ void PairFrom(ir::Module& module, const TargetInfo& target, std::vector<Op*>& op
   for (int i = position + 1; i < std::min(Count(ops), position + kMaxOpsBetween); ++i) {
     Op* op = ops[i];
     const bool must_wait = needs_first.UsedBy(*op);
-    if (!must_wait && LengthOf(*op, target) == length) {
-      before.push_back(MakePair(module, ops[position], op));
+    if (!must_wait && LengthOf(*op, target) == length &&
+        (!target.joins_paired_loops || CanJoin(*ops[position], *op))) {
+      before.push_back((target.joins_paired_loops ? Join : MakePair)(module, ops[position], op));
       before.insert(before.end(), after.begin(), after.end());
       std::ranges::copy(before, ops.begin() + position);
       ops.erase(ops.begin() + i);
