@@ -1,4 +1,4 @@
-"""Runs the cases on a GPU, and times the workloads beside PyTorch with cuDNN.
+"""Runs the cases on a GPU, with regions and without, and times the workloads beside PyTorch.
 
 It is the script of the bundle that `./dev gpu-bundle` makes, and needs only NumPy and PyTorch.
 """
@@ -12,6 +12,7 @@ import sys
 import tempfile
 import time
 import warnings
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
@@ -33,6 +34,11 @@ from tools.cases import (
 )
 
 SECONDS_FOR_EACH = 0.5
+LARGE_BATCH = (32, 128)
+# Their Python branches on what the device computes, which a CUDA graph cannot hold.
+UNCAPTURABLE = {"seq2seq_greedy", "seq2seq_beam", "rnnt_greedy", "tree_lstm", "gpt_generate"}
+
+Outputs = Tensor | tuple[Tensor, ...]
 
 
 class BertLayer(nn.Module):
@@ -79,53 +85,86 @@ def build(name: str) -> Workload:
 def case_passes(case: Path, target: str) -> bool:
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            check_case(case, Path(scratch), ["--target", target])
+            for flags in ([], ["--no-regions"]):
+                check_case(case, Path(scratch), ["--target", target], flags)
         except (RefusalError, WrongResultError) as error:
             print(f"FAILED {case.name}: {error}", flush=True)
             return False
     return True
 
 
-def time_limber(name: str, work: Workload, inputs: tuple[Tensor, ...], target: str) -> float:
-    expected = work.module(*inputs)
+def time_limber(name: str, work: Workload, inputs: tuple[Tensor, ...], target: str) -> list[float]:
+    """With regions, and without."""
+    expected = work.module.cpu()(*inputs)
     expected = expected if isinstance(expected, tuple) else (expected,)
+    times = []
     with tempfile.TemporaryDirectory() as folder:
         weights, given, result, model = (Path(folder, f) for f in ("w.npz", "i.npz", "o.npz", "m"))
         np.savez(weights, **{key: x.numpy() for key, x in work.module.state_dict().items()})
         np.savez(given, **{key: x.numpy() for key, x in zip(work.inputs, inputs, strict=True)})
         graph = ROOT / f"graphs/{name}.onnx"
         run_tool("vmcompile", graph, "--params", weights, "--target", target, "-o", model)
-        timing = ["--bench", SECONDS_FOR_EACH, "--json"]
-        report = run_tool("vmrun", model, "-i", given, "-o", result, *timing).stdout
-        compare(dict(np.load(result)), {str(k): y.numpy() for k, y in enumerate(expected)})
-    return json.loads(report)["median_us"]
+        for flags in ([], ["--no-regions"]):
+            timing = ["--bench", SECONDS_FOR_EACH, "--json", *flags]
+            report = run_tool("vmrun", model, "-i", given, "-o", result, *timing).stdout
+            compare(dict(np.load(result)), {str(k): y.numpy() for k, y in enumerate(expected)})
+            times.append(json.loads(report)["median_us"])
+    return times
 
 
-def time_torch(work: Workload, inputs: tuple[Tensor, ...], device: str) -> float:
+def time_to_host(run: Callable[[], Outputs]) -> float:
     """Like Limber's, the time runs from inputs on the host to outputs there."""
-    module = work.module.to(device)
     times: list[float] = []
+    while len(times) < 6 or sum(times[3:]) < SECONDS_FOR_EACH:
+        start = time.perf_counter()
+        outputs = run()
+        for output in outputs if isinstance(outputs, tuple) else (outputs,):
+            output.cpu()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[3:]) * 1e6
+
+
+def captured(module: nn.Module, inputs: tuple[Tensor, ...]) -> Callable[[], Outputs]:
+    """The module must have run at this shape."""
+    held = [x.cuda() for x in inputs]
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        outputs: Outputs = module(*held)
+
+    def replay() -> Outputs:
+        for target, source in zip(held, inputs, strict=True):
+            target.copy_(source)
+        graph.replay()
+        return outputs
+
+    return replay
+
+
+def time_torch(name: str, work: Workload, inputs: tuple[Tensor, ...], device: str) -> list[float]:
+    """Eagerly, and replaying a CUDA graph if it can be captured."""
+    module = work.module.to(device)
     # The loops make zeros without naming a device. A default device would slow every call.
     with mock.patch.object(torch, "zeros", functools.partial(torch.zeros, device=device)):
-        while len(times) < 6 or sum(times[3:]) < SECONDS_FOR_EACH:
-            start = time.perf_counter()
-            outputs = module(*(x.to(device) for x in inputs))
-            for output in outputs if isinstance(outputs, tuple) else (outputs,):
-                output.cpu()
-            times.append(time.perf_counter() - start)
-    return statistics.median(times[3:]) * 1e6
+        times = [time_to_host(lambda: module(*(x.to(device) for x in inputs)))]
+        if device == "cuda" and name not in UNCAPTURABLE:
+            times.append(time_to_host(captured(module, inputs)))
+    return times
 
 
 def workload_passes(name: str, target: str) -> bool:
     work = build(name)
-    inputs = work.sample(*work.bench)
-    try:
-        ours = time_limber(name, work, inputs, target)
-    except (RefusalError, WrongResultError) as error:
-        print(f"| {name} | FAILED: {' '.join(str(error).split())} | | |", flush=True)
-        return False
-    theirs = time_torch(work, inputs, target)
-    print(f"| {name} | {ours:,.1f} | {theirs:,.1f} | {theirs / ours:.2f}x |", flush=True)
+    has_batch = any("batch" in axes.values() for axes in work.inputs.values())
+    for size in [work.bench, *([LARGE_BATCH] if has_batch else [])]:
+        inputs = work.sample(*size)
+        label = f"{name}, {size[0]} x {size[1]}"
+        try:
+            ours = time_limber(name, work, inputs, target)
+        except (RefusalError, WrongResultError) as error:
+            print(f"| {label} | FAILED: {' '.join(str(error).split())} |", flush=True)
+            return False
+        theirs = time_torch(name, work, inputs, target)
+        cells = [*(f"{us:,.1f}" for us in ours + theirs), "-"][:4]
+        print(f"| {label} | {' | '.join(cells)} | {min(theirs) / ours[0]:.2f}x |", flush=True)
     return True
 
 
@@ -153,8 +192,9 @@ def main() -> int:
     print(f"{sum(results)} of {len(results)} cases pass", flush=True)
     if not args.cases_only:
         device = torch.cuda.get_device_name() if args.target == "cuda" else "the CPU"
-        print(f"\nMicroseconds on {device}, with eager PyTorch {torch.__version__}, in float32\n")
-        print("| Workload | Limber | PyTorch | Speed-up |\n|---|--:|--:|--:|")
+        print(f"\nMicroseconds on {device}, with PyTorch {torch.__version__}, in float32\n")
+        print("| Workload | Limber | Without regions | PyTorch | As a CUDA graph | Speed-up |")
+        print("|---|--:|--:|--:|--:|--:|")
         results += [workload_passes(name, args.target) for name in BUILDERS]
     print(f"\nThat took {time.perf_counter() - start:.0f} seconds")
     return 0 if all(results) else 1
