@@ -79,8 +79,8 @@ ThreadPool::~ThreadPool() {
 }
 
 void ThreadPool::Wake(Worker& worker) {
-  if (!worker.is_asleep) return;
-  worker.is_asleep = false;
+  if (worker.is_asleep == 0) return;
+  worker.is_asleep = 0;
   worker.is_asleep.notify_one();
 }
 
@@ -100,9 +100,9 @@ void ThreadPool::Work(Worker& worker) {
     if (spins % kSpinsBetweenChecks != 0) continue;
     if (spins == kSpinsBetweenChecks) bedtime = Clock::now() + kSpinTime;
     if (Clock::now() <= bedtime) continue;
-    worker.is_asleep = true;
-    if (worker.state == State::kIdle) worker.is_asleep.wait(true);
-    worker.is_asleep = false;
+    worker.is_asleep = 1;
+    if (worker.state == State::kIdle) worker.is_asleep.wait(1);
+    worker.is_asleep = 0;
     spins = 0;
   }
 }

@@ -56,8 +56,9 @@ class ThreadPool {
     alignas(64) std::atomic<State> state = State::kIdle;
     int part = 0;
     Job job;
-    // Apart, since it is seldom written, and so stays in the caller's cache.
-    alignas(64) std::atomic<bool> is_asleep = false;
+    // Apart, since it is seldom written, and so stays in the caller's cache. Only an int has a
+    // futex of its own.
+    alignas(64) std::atomic<int> is_asleep = 0;
     std::thread thread;
   };
   using Team = absl::Span<const std::unique_ptr<Worker>>;
