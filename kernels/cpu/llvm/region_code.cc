@@ -163,8 +163,10 @@ class CpuRegionEmitter : public codegen::RegionEmitter {
         bounds.Volume(RowExtentsOf(kernel), multiplies ? MaxTileRows(target_) : kMaxExtent);
     Value* columns = bounds.Volume({kernel.extents[kernel.rank - 1]}, kMaxExtent);
     if (!multiplies) RequireWorkForOneThread(kernel, bounds);
-    for (const Node& node : kernel.nodes)
-      bounds.Volume(ExtentsOf(kernel, node.variables), kMaxDirectSteps);
+    for (const Node& node : kernel.nodes) {
+      if (node.kind == NodeKind::kReduce)
+        bounds.Volume(ExtentsOf(kernel, node.variables), multiplies ? 1 : kMaxDirectSteps);
+    }
     const auto call_directly = [&] {
       if (multiplies) return Multiply(step, rows);
       Store(rows, patch_, offsetof(Patch, row_end));
