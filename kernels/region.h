@@ -102,6 +102,8 @@ struct RegionMemory {
 };
 
 struct RegionTensor {
+  friend bool operator==(const RegionTensor&, const RegionTensor&) = default;
+
   RegionMemory* memory;  // Null if the bytes are borrowed.
   char* data;
   int64_t bytes;

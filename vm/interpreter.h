@@ -101,6 +101,7 @@ class Interpreter {
     // In this run: the iterations for which it will not be tried, and how many that was last time.
     int rest = 0;
     int last_rest = 0;
+    bool is_short_of_memory = false;
   };
 
   const Function& FunctionAt(Word number) const {

@@ -88,7 +88,7 @@ bool ShimIntrinsics(llvm::Function& entry) {
     meets = true;
     if (call->getIntrinsicID() == intrinsic::nvvm_barrier0) {
       Replace(*call, cuda_double::Barrier);
-    } else if (call->getIntrinsicID() == intrinsic::nvvm_barrier) {
+    } else if (call->getIntrinsicID() == intrinsic::nvvm_barrier_sync_cnt) {
       Replace(*call, cuda_double::NamedBarrier);
     } else {
       LIMBER_CHECK(call->getIntrinsicID() == intrinsic::nvvm_shfl_sync_bfly_i32);

@@ -143,9 +143,14 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
     in_.heap_.Assign(Reference(r), Heap::Share({object, data, bytes}));
   }
 
-  // A tensor that was growing keeps its room.
+  // Registers that held one tensor still do, and one that was growing keeps its room.
   bool CopyOutOfArena(int r) {
     const auto& [memory, data, bytes] = room_.tensors[r];
+    for (int earlier = 0; earlier < r; ++earlier) {
+      if (room_.tensors[earlier] != room_.tensors[r]) continue;
+      in_.heap_.Assign(Reference(r), Heap::Share(Reference(earlier)));
+      return true;
+    }
     const int64_t room =
         data + bytes == memory->fill ? memory->begin + memory->capacity - memory->fill : 0;
     const Ref copy = in_.heap_.NewTensor(bytes, room);
@@ -224,13 +229,14 @@ Interpreter::Stop Interpreter::LoopOnDevice(Cursor& at, int number) {
     if (ending == kernels::kRegionMalformed) return Stop::kMalformed;
   } else {
     habit.arena_bytes = 0;
+    habit.is_short_of_memory = true;
   }
   at.pc = at.code + (ending == kernels::kRegionFinished ? loop.end : loop.offsets[ending]);
 
   // A loop that has to leave in every iteration is better off interpreted, for longer each time.
   habit.arena_bytes = std::max(habit.arena_bytes, 2 * stretch.arena_bytes_wanted);
   const bool was_vain = ending != kernels::kRegionFinished && stretch.iterations < 2 &&
-                        stretch.arena_bytes_wanted == 0;
+                        (stretch.arena_bytes_wanted == 0 || habit.is_short_of_memory);
   habit.rest = habit.last_rest = was_vain ? std::min(2 * habit.last_rest + 1, kMaxRest) : 0;
   return Stop::kNone;
 }

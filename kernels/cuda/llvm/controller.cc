@@ -21,9 +21,12 @@ constexpr int64_t kMaxRepeatedWork = 8192;
 constexpr int64_t kMaxProductRows = 128;
 // The controller reads them alone.
 constexpr int64_t kMaxCheckedBytes = 8 << 10;
-constexpr int64_t kMaxVolume = int64_t{1} << 30;
+// Blocks that have finished wait for the others, but not for ever, so no stage may take seconds.
+constexpr int64_t kMaxVolume = 1 << 26;
+constexpr int64_t kMaxLoop = 1 << 18;
 // As powers of two: work that takes about as long as the smallest stage.
 constexpr int kElementsInStage = 19;
+constexpr int kLoopInStage = 8;
 constexpr int kMultiplicationsInStage = 23;
 constexpr int64_t kSlotAlignment = 256;
 
@@ -60,7 +63,8 @@ class Controller : public codegen::RegionEmitter {
   // How much a call has to do.
   struct Effort {
     Value* teams;
-    Value* longest_loop;  // That a team could share.
+    Value* longest_loop;
+    bool has_teams;  // Whether a team shares that loop.
     Value* elements;
     Value* multiplications;
   };
@@ -239,7 +243,7 @@ class Controller : public codegen::RegionEmitter {
       const int size = is_top_k && buffer == 1 ? 8 : SizeOf(kernel.buffers.back());
       bounds.Require(e_.CreateICmpSLE(e_.CreateMul(elements, e_.Int(size)), bytes[buffer]));
     }
-    return {bounds.Volume({a}, kMaxVolume), is_top_k ? bounds.Volume({n}, kMaxVolume) : e_.Int(0),
+    return {bounds.Volume({a}, kMaxVolume), bounds.Volume({n}, kMaxLoop), is_top_k,
             bounds.Volume({a, n, b}, kMaxVolume), e_.Int(0)};
   }
 
@@ -252,17 +256,17 @@ class Controller : public codegen::RegionEmitter {
     Value* teams = bounds.Volume(ExtentsOf(kernel, mapping.parallel), kMaxVolume);
     Value* longest = e_.Int(1);
     for (const std::vector<Size>& loop : mapping.loops)
-      longest = Max(bounds.Volume(loop, kMaxVolume), longest);
-    Effort effort = {teams, longest, e_.CreateMul(teams, longest), e_.Int(0)};
+      longest = Max(bounds.Volume(loop, kMaxLoop), longest);
+    Effort effort = {teams, longest, mapping.kind != Mapping::Kind::kThreadPerPoint,
+                     e_.CreateMul(teams, longest), e_.Int(0)};
     for (const Product& product : kernel.products) {
-      Value* depth = bounds.Volume({product.depth}, kMaxVolume);
+      Value* depth = bounds.Volume({product.depth}, kMaxLoop);
       effort.multiplications = e_.CreateAdd(effort.multiplications, e_.CreateMul(points, depth));
       effort.longest_loop = Max(effort.longest_loop,
                                 e_.CreateUDiv(depth, e_.Int(kMaxDepthForWarp / kMaxLoopForWarp)));
     }
     if (!kernel.products.empty() && SharesWeights(kernel))
       bounds.Volume(RowExtentsOf(kernel), kMaxProductRows);
-    if (mapping.kind == Mapping::Kind::kThreadPerPoint) effort.longest_loop = e_.Int(0);
     return effort;
   }
 
@@ -300,12 +304,15 @@ class Controller : public codegen::RegionEmitter {
     }
     Value* sharers = e_.CreateSelect(is_repeated, e_.Int(1), blocks_);
     Value* needs_block =
-        e_.CreateAnd(e_.CreateICmpSGT(effort.longest_loop, e_.Int(kMaxLoopForWarp)),
-                     e_.CreateICmpSLE(effort.teams, e_.CreateShl(sharers, 1)));
+        e_.CreateAnd({e_.getInt1(effort.has_teams),
+                      e_.CreateICmpSGT(effort.longest_loop, e_.Int(kMaxLoopForWarp)),
+                      e_.CreateICmpSLE(effort.teams, e_.CreateShl(sharers, 1))});
+    Value* cost = e_.CreateAdd(e_.CreateLShr(effort.elements, kElementsInStage),
+                               e_.CreateLShr(effort.multiplications, kMultiplicationsInStage));
     IssueWork(stage, arguments, touched, kernel.num_outputs,
               e_.CreateSelect(needs_block, e_.Int(kMaxBlockThreads), e_.Int(kWarpThreads)),
-              e_.CreateAdd(e_.CreateLShr(effort.elements, kElementsInStage),
-                           e_.CreateLShr(effort.multiplications, kMultiplicationsInStage)));
+              e_.CreateAdd(cost, e_.CreateLShr(effort.longest_loop,
+                                               kLoopInStage + (effort.has_teams ? 5 : 0))));
   }
 
   const RegionLayout& layout_;

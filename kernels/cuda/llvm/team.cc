@@ -91,7 +91,7 @@ void Team::OnFirstMember(absl::FunctionRef<void()> body) {
 // A region's block has a warp that is no worker, so its workers have a barrier of their own.
 void Team::MeetBlock() {
   if (stage_) {
-    e_.CreateIntrinsic(intrinsic::nvvm_barrier, {},
+    e_.CreateIntrinsic(intrinsic::nvvm_barrier_sync_cnt, {},
                        {e_.getInt32(1), e_.getInt32(kMaxBlockThreads)});
   } else {
     e_.CreateIntrinsic(intrinsic::nvvm_barrier0, {}, {});
