@@ -1,5 +1,8 @@
 #include "allocator/device_pool.h"
 
+#include <algorithm>
+#include <functional>
+
 namespace limber::allocator {
 
 char* DevicePool::Allocate(size_t bytes) {
@@ -7,6 +10,7 @@ char* DevicePool::Allocate(size_t bytes) {
   is_exhausted_ = false;
   if (!host_.Charge(capacity)) return nullptr;
   if (const auto idle = free_.find(capacity); idle != free_.end() && !idle->second.empty()) {
+    std::ranges::pop_heap(idle->second, std::greater());
     char* block = idle->second.back();
     idle->second.pop_back();
     idle_bytes_ -= capacity;
@@ -32,7 +36,9 @@ void DevicePool::Free(char* block, size_t bytes) {
   const size_t capacity = Capacity(bytes);
   host_.Refund(capacity);
   if (!host_.recycles()) return source_.Release(block, capacity);
-  free_[capacity].push_back(block);
+  std::vector<char*>& idle = free_[capacity];
+  idle.push_back(block);
+  std::ranges::push_heap(idle, std::greater());
   idle_bytes_ += capacity;
 }
 

@@ -10,7 +10,8 @@ namespace limber::allocator {
 
 // Recycles memory that the host cannot touch, so its free lists are kept apart from the blocks.
 // All of its blocks are used on one stream, in order, so one that is freed may be handed out again
-// at once, while work on it is still queued.
+// at once, while work on it is still queued. The lowest address goes first, so that a run which is
+// repeated gets the same ones.
 class DevicePool {
  public:
   // It shares `host`'s size classes and limit. The source must let queued work finish before it

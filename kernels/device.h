@@ -28,7 +28,8 @@ class Stream {
 
   virtual ~Stream() = default;
 
-  virtual void Begin() = 0;
+  // If the caller has a stream of its own, as the driver knows it, the work goes there.
+  virtual void Begin(void* callers_stream) = 0;
   // Waits, and gives the first failure since Begin.
   virtual absl::Status End() = 0;
   virtual const absl::Status& status() const = 0;

@@ -8,6 +8,7 @@
 #include "compiler/ops/shape.h"
 #include "support/arithmetic.h"
 #include "tests/cuda/double.h"
+#include "tests/cuda/handles.h"
 #include "tests/harness/graph.h"
 
 namespace limber::testing {
@@ -215,6 +216,19 @@ TEST(CudaTest, ADeadlineEndsAnEndlessRegion) {
   EXPECT_GT(cuda_double()->cooperative_launches, 0);
 }
 
+TEST(CudaTest, ShapesThatHaveComeBeforeReplayAsAGraphWithTheNewValues) {
+  const Executable model = CompileCase("models/bert_gru");
+  Session session(model);
+  for (int run = 0; run < 4; ++run) {
+    const Value text = MakeTensor(DType::kI64, {2, 5},
+                                  [&](int64_t i) { return Scalar::FromInt(DType::kI64, i + run); });
+    const Value expected = Value::List(Session(model).Run({text}).value());
+    *cuda_double() = {};
+    EXPECT_TRUE(Agrees(Value::List(session.Run({text}).value()), expected, 0));
+    if (run != 1) EXPECT_EQ(cuda_double()->graph_launches > 0, run > 1);
+  }
+}
+
 TEST(CudaTest, TheGatesOfACellAreOneCallOfCublas) {
   Session session(CompileCase("recurrent/lstm_op"));
   Internals::ForbidRegions(session);
@@ -276,6 +290,19 @@ TEST(CudaTest, TensorsStayOnTheDeviceBetweenRuns) {
   EXPECT_EQ(cuda_double()->downloads, 1);
   EXPECT_THAT(Session(Doubling(Mode::kOptimizedJit)).Run({y}),
               FailsWith(StatusCode::kInvalidArgument, "'x' is on a GPU"));
+}
+
+TEST(CudaTest, ARunFollowsTheWorkOnTheCallersStream) {
+  Session session(Doubling(Mode::kCuda));
+  const Value x = MakeTensor(DType::kF32, {2}, {1, 2});
+  *cuda_double() = {};
+  int64_t launches_before = -1;
+  kernels::cuda::OpaqueStream stream = {{[&] { launches_before = cuda_double()->launches; }}};
+  EXPECT_THAT(ElementsOf(session.Run({x}, {.cuda_stream = &stream})->front()),
+              ::testing::ElementsAre(2, 4));
+  EXPECT_EQ(launches_before, 0);
+  EXPECT_THAT(Session(Doubling(Mode::kOptimizedJit)).Run({x}, {.cuda_stream = &stream}),
+              FailsWith(StatusCode::kInvalidArgument, "compiled for the CPU"));
 }
 
 TEST(CudaTest, DeviceMemoryCountsTowardsTheLimit) {

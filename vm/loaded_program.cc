@@ -85,7 +85,7 @@ absl::Status LoadedProgram::RunStartup() {
   std::unique_ptr<kernels::Stream> stream;
   if (device() != nullptr) {
     ASSIGN_OR_RETURN(stream, device()->NewStream(&pool));
-    stream->Begin();
+    stream->Begin(nullptr);
   }
   Interpreter interpreter(this, &pool, nullptr, stream.get());
   std::vector<Ref> results;
@@ -119,7 +119,7 @@ absl::Status LoadedProgram::UploadConstants() {
 
   allocator::Pool unused;
   ASSIGN_OR_RETURN(const std::unique_ptr<kernels::Stream> stream, device()->NewStream(&unused));
-  stream->Begin();
+  stream->Begin(nullptr);
   char* next = device_constants_.get();
   for (Ref& constant : constants_) {
     stream->Upload(next, constant.data, constant.bytes);

@@ -43,8 +43,8 @@ class Machine {
   CarriedState& carried() { return carried_; }
 
   // All that touches tensors goes through here. The device has finished it on return.
-  absl::Status Perform(absl::FunctionRef<absl::Status()> work) {
-    if (stream_ != nullptr) stream_->Begin();
+  absl::Status Perform(absl::FunctionRef<absl::Status()> work, void* callers_stream = nullptr) {
+    if (stream_ != nullptr) stream_->Begin(callers_stream);
     absl::Status status;
     try {
       status = work();
@@ -58,14 +58,16 @@ class Machine {
   absl::StatusOr<std::vector<Value>> Run(absl::Span<const Value> inputs, const RunOptions& options,
                                          const vm::RunControl& control) {
     std::vector<Value> outputs;
-    absl::Status status = Perform([&] {
-      RETURN_IF_ERROR(Bind(inputs, options.overrides));
-      RETURN_IF_ERROR(interpreter_.Run(records_, control));
-      RETURN_IF_ERROR(Collect(options.output_device, outputs));
-      const bool moves_on = !signature_.states.empty() || signature_.random_key;
-      const bool is_cancelled = moves_on && control.should_stop && (*control.should_stop)(true);
-      return is_cancelled ? absl::CancelledError("the run was cancelled") : absl::OkStatus();
-    });
+    absl::Status status = Perform(
+        [&] {
+          RETURN_IF_ERROR(Bind(inputs, options.overrides));
+          RETURN_IF_ERROR(interpreter_.Run(records_, control));
+          RETURN_IF_ERROR(Collect(options.output_device, outputs));
+          const bool moves_on = !signature_.states.empty() || signature_.random_key;
+          const bool is_cancelled = moves_on && control.should_stop && (*control.should_stop)(true);
+          return is_cancelled ? absl::CancelledError("the run was cancelled") : absl::OkStatus();
+        },
+        options.cuda_stream);
     if (status.ok()) {
       carried_.Commit(records_);
       keys_.Advance();
@@ -179,6 +181,8 @@ absl::StatusOr<std::vector<Value>> Session::Run(absl::Span<const Value> inputs,
     return Unsupported("NaNs are traced only on the CPU\n  hint: compile with --target cpu");
   if (loaded.device() == nullptr && options.output_device != Device::kCpu)
     return Invalid("outputs cannot stay on a GPU, because the model is compiled for the CPU");
+  if (loaded.device() == nullptr && options.cuda_stream != nullptr)
+    return Invalid("a CUDA stream is of no use, because the model is compiled for the CPU");
   RETURN_IF_ERROR(state_->Start());
   vm::NanCheck nan_check(loaded.program());
   return state_->machine->Run(

@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <bit>
 #include <ctime>
 #include <mutex>
 
@@ -94,9 +95,10 @@ class PySession {
   }
 
   nb::dict Run(nb::handle inputs, std::optional<double> timeout, bool check_nan,
-               bool keep_on_device) {
+               bool keep_on_device, uintptr_t cuda_stream) {
     RunOptions options = {.check_nan = check_nan,
-                          .output_device = keep_on_device ? model_.device() : Device::kCpu};
+                          .output_device = keep_on_device ? model_.device() : Device::kCpu,
+                          .cuda_stream = std::bit_cast<void*>(cuda_stream)};
     if (timeout) options.deadline = DeadlineAfter(*timeout);
     const std::vector<Value> outputs = Execute(nb::tuple(), AsDict(inputs), std::move(options));
     nb::dict results;
@@ -266,7 +268,7 @@ void DefineSession(nb::module_& module) {
           "recursion_limit"_a = SessionOptions().recursion_limit, "seed"_a = nb::none())
       .def("__call__", &PySession::Call)
       .def("run", &PySession::Run, "inputs"_a, nb::kw_only(), "timeout"_a = nb::none(),
-           "check_nan"_a = false, "keep_on_device"_a = false)
+           "check_nan"_a = false, "keep_on_device"_a = false, "cuda_stream"_a = 0)
       .def("set_seed", &PySession::SetSeed, "seed"_a)
       .def("reset_state", &PySession::ResetState)
       .def("get_state", &PySession::GetState)

@@ -14,6 +14,8 @@ using ContextHandle = struct OpaqueContext*;
 using ModuleHandle = struct OpaqueModule*;
 using FunctionHandle = struct OpaqueFunction*;
 using StreamHandle = struct OpaqueStream*;
+using GraphHandle = struct OpaqueGraph*;
+using GraphExecHandle = struct OpaqueGraphExec*;
 using BlasHandle = struct OpaqueBlas*;
 
 // Each returns an int that is 0 for success. A char* is a device address.
@@ -43,6 +45,12 @@ using BlasHandle = struct OpaqueBlas*;
   X(cuStreamCreate, StreamHandle*, unsigned)                                                       \
   X(cuStreamSynchronize, StreamHandle)                                                             \
   X(cuStreamDestroy_v2, StreamHandle)                                                              \
+  X(cuStreamBeginCapture_v2, StreamHandle, int)                                                    \
+  X(cuStreamEndCapture, StreamHandle, GraphHandle*)                                                \
+  X(cuGraphInstantiateWithFlags, GraphExecHandle*, GraphHandle, unsigned long long)                \
+  X(cuGraphDestroy, GraphHandle)                                                                   \
+  X(cuGraphLaunch, GraphExecHandle, StreamHandle)                                                  \
+  X(cuGraphExecDestroy, GraphExecHandle)                                                           \
   X(cuLaunchCooperativeKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned,   \
     unsigned, unsigned, StreamHandle, void**)                                                      \
   X(cuLaunchKernel, FunctionHandle, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned,    \
@@ -67,6 +75,9 @@ inline constexpr int kDeviceMaxSharedBytes = 97;
 inline constexpr int kFunctionMaxDynamicSharedBytes = 8;
 // Such a stream starts after earlier work on the default stream, where callers make their tensors.
 inline constexpr unsigned kStreamDefault = 0;
+inline constexpr unsigned kStreamNonBlocking = 1;
+// A capture that forbids no call, in this thread or another.
+inline constexpr int kCaptureRelaxed = 2;
 inline constexpr unsigned kHostAllocDeviceMap = 2;
 inline constexpr int kJitErrorLog = 5;
 inline constexpr int kJitErrorLogBytes = 6;

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "absl/container/inlined_vector.h"
 #include "ir/core/limits.h"
 #include "kernels/cuda/mapping.h"
 #include "kernels/footprint.h"
@@ -26,13 +25,12 @@ Grid ForTeams(int64_t teams, double work) {
 CudaStream& StreamOf(const Launch& launch) { return static_cast<CudaStream&>(*launch.stream); }
 
 Outcome Queue(const Kernel& kernel, const Launch& launch, const Function& function,
-              const Grid& grid, char* const* products = nullptr) {
-  absl::InlinedVector<const void*, 32> arguments;
+              const Grid& grid, const char* products = nullptr) {
+  Arguments arguments;
   for (int b = 0; b < Count(kernel.buffers); ++b) arguments.push_back(Argument(launch.buffers[b]));
-  for (int p = 0; p < kernel.num_parameters; ++p)
-    arguments.push_back(Argument(launch.parameters[p]));
-  if (products != nullptr) arguments.push_back(Argument(*products));
-  StreamOf(launch).Launch(function, grid, absl::MakeSpan(arguments));
+  arguments.insert(arguments.end(), launch.parameters, launch.parameters + kernel.num_parameters);
+  if (products != nullptr) arguments.push_back(Argument(products));
+  StreamOf(launch).Launch(function, grid, std::move(arguments));
   return launch.stream->status().ok() ? Outcome::kDone : Outcome::kDeviceFailed;
 }
 
@@ -94,7 +92,7 @@ class NestLauncher : public LoadedKernel {
       }
     }
     const Outcome outcome =
-        Queue(kernel_, launch, epilogue_, GridOf(epilogue_mapping_, launch), &products);
+        Queue(kernel_, launch, epilogue_, GridOf(epilogue_mapping_, launch), products);
     stream.pool().Free(products, plans.size() * bytes_each);
     return outcome;
   }

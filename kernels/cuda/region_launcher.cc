@@ -48,9 +48,8 @@ class RegionLauncher : public LoadedRegion {
     const char* first_state = arrivals + kArrivalsBytes;
     const char* last_state = first_state + state_bytes;
     stream.Upload(arrivals, state - kArrivalsBytes, kArrivalsBytes + state_bytes);
-    const void* arguments[] = {Argument(arrivals), Argument(first_state), Argument(last_state)};
     if (stream.LaunchTogether(entry_, blocks_, kRegionThreads, shared_bytes(),
-                              absl::MakeSpan(arguments)))
+                              {Argument(arrivals), Argument(first_state), Argument(last_state)}))
       stream.Download(state, last_state, state_bytes);
     stream.pool().Free(arrivals, bytes);
     return stream.status().ok() ? Unpack(state, frame) : kRegionHalted;

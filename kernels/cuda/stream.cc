@@ -16,6 +16,16 @@ constexpr int kWarpTeamsInBlock = 4;
 // Far more than any GPU runs at once, and far below the driver's limit of 2^31 - 1.
 constexpr int64_t kMaxBlocks = 1 << 16;
 
+// The driver takes each by its address.
+absl::InlinedVector<void*, 32> AddressesOf(Arguments& arguments) {
+  absl::InlinedVector<void*, 32> addresses;
+  for (int64_t& argument : arguments) addresses.push_back(&argument);
+  return addresses;
+}
+
+// The first word of a key for the Replayer.
+enum WorkKind : uint8_t { kLaunch, kCopy, kGemm };
+
 }  // namespace
 
 CudaStream::CudaStream(StreamSetup setup, allocator::Pool* host)
@@ -28,7 +38,7 @@ absl::StatusOr<std::unique_ptr<Stream>> CudaStream::Create(StreamSetup setup,
   ASSIGN_OR_RETURN(stream->staging_, context.AllocatePinned(kStagingBytes));
   ASSIGN_OR_RETURN(stream->offence_, context.AllocatePinned(sizeof(Offence)));
   RETURN_IF_ERROR(context.While([&] {
-    return LIMBER_CALL(context.driver(), cuStreamCreate, &stream->handle_, kStreamDefault);
+    return LIMBER_CALL(context.driver(), cuStreamCreate, &stream->own_handle_, kStreamDefault);
   }));
   return stream;
 }
@@ -36,15 +46,16 @@ absl::StatusOr<std::unique_ptr<Stream>> CudaStream::Create(StreamSetup setup,
 CudaStream::~CudaStream() {
   pool_.Trim();
   const auto destroy = [&] {
-    absl::Status status;
+    absl::Status status = replayer_.Release();
     if (blas_) status.Update(LIMBER_CALL(*setup_.blas, cublasDestroy_v2, blas_));
-    if (handle_) status.Update(LIMBER_CALL(driver_, cuStreamDestroy_v2, handle_));
+    if (own_handle_) status.Update(LIMBER_CALL(driver_, cuStreamDestroy_v2, own_handle_));
     return status;
   };
   setup_.context->While(destroy).IgnoreError();  // There is nobody left to tell.
 }
 
-void CudaStream::Begin() {
+void CudaStream::Begin(void* callers_stream) {
+  handle_ = callers_stream != nullptr ? static_cast<StreamHandle>(callers_stream) : own_handle_;
   status_ = setup_.context->Push();
   is_current_ = status_.ok();
   if (is_current_) offence().ticket = kNoTicket;
@@ -56,8 +67,22 @@ absl::Status CudaStream::End() {
   return status_;
 }
 
+void CudaStream::Defer(absl::Span<const int64_t> key, Replayer::Work work) {
+  if (!status_.ok()) return;
+  replayer_.Add(key, std::move(work));
+  is_idle_ = false;
+  if (replayer_.is_full()) Flush();
+}
+
+bool CudaStream::Flush() {
+  if (status_.ok()) status_ = replayer_.Flush(handle_);
+  replayer_.Discard();
+  return status_.ok();
+}
+
 // It waits after a failure too, since the work before that may still be using memory.
 void CudaStream::Wait() {
+  Flush();
   if (!is_idle_) status_.Update(LIMBER_CALL(driver_, cuStreamSynchronize, handle_));
   is_idle_ = true;
   staged_ = 0;
@@ -78,7 +103,7 @@ void CudaStream::Release(void* memory, size_t) {
 }
 
 void CudaStream::Upload(char* to, const char* from, int64_t bytes) {
-  for (int64_t done = 0; done < bytes && status_.ok();) {
+  for (int64_t done = 0; done < bytes && Flush();) {
     if (staged_ == kStagingBytes) Wait();
     const int64_t piece = std::min(bytes - done, kStagingBytes - staged_);
     char* stage = staging_.get() + staged_;
@@ -92,7 +117,7 @@ void CudaStream::Upload(char* to, const char* from, int64_t bytes) {
 
 // The stream's order lets this reuse the staging memory of uploads that are still queued.
 void CudaStream::Download(char* to, const char* from, int64_t bytes) {
-  for (int64_t done = 0; done < bytes && status_.ok(); done += kStagingBytes) {
+  for (int64_t done = 0; done < bytes && Flush(); done += kStagingBytes) {
     const int64_t piece = std::min(bytes - done, kStagingBytes);
     status_ =
         LIMBER_CALL(driver_, cuMemcpyDtoHAsync_v2, staging_.get(), from + done, piece, handle_);
@@ -104,29 +129,31 @@ void CudaStream::Download(char* to, const char* from, int64_t bytes) {
 }
 
 void CudaStream::Copy(char* to, const char* from, int64_t bytes) {
-  if (bytes == 0 || !status_.ok()) return;
-  status_ = LIMBER_CALL(driver_, cuMemcpyDtoDAsync_v2, to, from, bytes, handle_);
-  is_idle_ = false;
+  if (bytes == 0) return;
+  Defer({kCopy, Argument(to), Argument(from), bytes}, [=, this](StreamHandle stream) {
+    return LIMBER_CALL(driver_, cuMemcpyDtoDAsync_v2, to, from, bytes, stream);
+  });
 }
 
-void CudaStream::Launch(const Function& function, const Grid& grid,
-                        absl::Span<const void*> arguments) {
-  if (!status_.ok()) return;
+void CudaStream::Launch(const Function& function, const Grid& grid, Arguments arguments) {
   const int in_block = grid.members == kWarpThreads
                            ? static_cast<int>(std::min<int64_t>(grid.teams, kWarpTeamsInBlock))
                            : 1;
   const auto blocks = static_cast<unsigned>(std::min(CeilDivide(grid.teams, in_block), kMaxBlocks));
-  status_ = LIMBER_CALL(driver_, cuLaunchKernel, function.handle, blocks, 1, 1, grid.members,
-                        in_block, 1, 0, handle_, const_cast<void**>(arguments.data()), nullptr);
-  is_idle_ = false;
+  Arguments key = {kLaunch, Argument(function.handle), grid.teams, grid.members};
+  key.insert(key.end(), arguments.begin(), arguments.end());
+  Defer(key, [=, this, entry = function.handle](StreamHandle stream) mutable {
+    return LIMBER_CALL(driver_, cuLaunchKernel, entry, blocks, 1, 1, grid.members, in_block, 1, 0,
+                       stream, AddressesOf(arguments).data(), nullptr);
+  });
 }
 
 bool CudaStream::LaunchTogether(const Function& function, int blocks, int threads, int shared_bytes,
-                                absl::Span<const void*> arguments) {
-  if (!status_.ok()) return false;
+                                Arguments arguments) {
+  if (!Flush()) return false;
   const int result =
       driver_.cuLaunchCooperativeKernel(function.handle, blocks, 1, 1, threads, 1, 1, shared_bytes,
-                                        handle_, const_cast<void**>(arguments.data()));
+                                        handle_, AddressesOf(arguments).data());
   // A process that shares the device may have less of it than the occupancy query says.
   if (result == kDriverGridTooLarge) return false;
   status_ = driver_.Check(result, "cuLaunchCooperativeKernel");
@@ -136,11 +163,8 @@ bool CudaStream::LaunchTogether(const Function& function, int blocks, int thread
 
 void CudaStream::CheckInside(const char* elements, int64_t count, int64_t low, int64_t end,
                              int64_t ticket) {
-  const char* record = offence_.get();
-  const void* arguments[] = {Argument(elements), Argument(record), Argument(count),
-                             Argument(low),      Argument(end),    Argument(ticket)};
   Launch(setup_.check_inside, {1, count <= kMaxBlockThreads ? kWarpThreads : kMaxBlockThreads},
-         absl::MakeSpan(arguments));
+         {Argument(elements), Argument(offence_.get()), count, low, end, ticket});
 }
 
 std::optional<Stream::Offence> CudaStream::TakeOffence() {
@@ -153,9 +177,8 @@ absl::Status CudaStream::StartBlas() {
   const Blas& blas = *setup_.blas;
   BlasHandle handle = nullptr;
   RETURN_IF_ERROR(LIMBER_CALL(blas, cublasCreate_v2, &handle));
-  absl::Status status = LIMBER_CALL(blas, cublasSetStream_v2, handle, handle_);
-  status.Update(LIMBER_CALL(blas, cublasSetMathMode, handle,
-                            setup_.allow_tf32 ? kBlasTf32 : kBlasTrueFloat32));
+  absl::Status status = LIMBER_CALL(blas, cublasSetMathMode, handle,
+                                    setup_.allow_tf32 ? kBlasTf32 : kBlasTrueFloat32);
   if (status.ok()) {
     blas_ = handle;
   } else {
@@ -166,15 +189,21 @@ absl::Status CudaStream::StartBlas() {
 
 void CudaStream::Multiply(const Gemm& gemm, const char* lhs, const char* rhs, char* out) {
   if (status_.ok() && blas_ == nullptr) status_ = StartBlas();
-  if (!status_.ok()) return;
-  const float one = 1;
-  const float kept = gemm.accumulates ? 1 : 0;
-  status_ = LIMBER_CALL(*setup_.blas, cublasSgemmStridedBatched, blas_, gemm.transposes_rhs, 0,
-                        gemm.columns, gemm.rows, gemm.depth, &one, rhs + 4 * gemm.rhs.offset,
-                        gemm.rhs.leading, gemm.rhs.batch_stride, lhs + 4 * gemm.lhs.offset,
-                        gemm.lhs.leading, gemm.lhs.batch_stride, &kept, out + 4 * gemm.out.offset,
-                        gemm.out.leading, gemm.out.batch_stride, gemm.batch);
-  is_idle_ = false;
+  lhs += 4 * gemm.lhs.offset;
+  rhs += 4 * gemm.rhs.offset;
+  out += 4 * gemm.out.offset;
+  Defer({kGemm, Argument(lhs), Argument(rhs), Argument(out), gemm.transposes_rhs, gemm.columns,
+         gemm.rows, gemm.depth, gemm.batch, gemm.accumulates, gemm.lhs.leading, gemm.rhs.leading,
+         gemm.out.leading, gemm.lhs.batch_stride, gemm.rhs.batch_stride, gemm.out.batch_stride},
+        [=, this](StreamHandle stream) -> absl::Status {
+          const float one = 1;
+          const float kept = gemm.accumulates ? 1 : 0;
+          RETURN_IF_ERROR(LIMBER_CALL(*setup_.blas, cublasSetStream_v2, blas_, stream));
+          return LIMBER_CALL(*setup_.blas, cublasSgemmStridedBatched, blas_, gemm.transposes_rhs, 0,
+                             gemm.columns, gemm.rows, gemm.depth, &one, rhs, gemm.rhs.leading,
+                             gemm.rhs.batch_stride, lhs, gemm.lhs.leading, gemm.lhs.batch_stride,
+                             &kept, out, gemm.out.leading, gemm.out.batch_stride, gemm.batch);
+        });
 }
 
 }  // namespace limber::kernels::cuda

@@ -1,12 +1,14 @@
 #ifndef LIMBER_KERNELS_CUDA_STREAM_H_
 #define LIMBER_KERNELS_CUDA_STREAM_H_
 
+#include <bit>
 #include <memory>
 #include <optional>
 
-#include "absl/types/span.h"
+#include "absl/container/inlined_vector.h"
 #include "kernels/cuda/context.h"
 #include "kernels/cuda/gemm.h"
+#include "kernels/cuda/replayer.h"
 #include "kernels/device.h"
 
 namespace limber::kernels::cuda {
@@ -31,19 +33,16 @@ struct Grid {
   int members;
 };
 
-// A launch takes each pointer or int64 by its address.
-template <typename T>
-const void* Argument(const T& value) {
-  static_assert(std::is_pointer_v<T> || std::is_same_v<T, int64_t>);
-  return static_cast<const void*>(&value);
-}
+// The arguments of a launch, each a pointer or an int64.
+using Arguments = absl::InlinedVector<int64_t, 32>;
+inline int64_t Argument(const void* pointer) { return std::bit_cast<int64_t>(pointer); }
 
 class CudaStream : public Stream, private allocator::Source {
  public:
   static absl::StatusOr<std::unique_ptr<Stream>> Create(StreamSetup setup, allocator::Pool* host);
   ~CudaStream() override;
 
-  void Begin() override;
+  void Begin(void* callers_stream) override;
   absl::Status End() override;
   const absl::Status& status() const override { return status_; }
   allocator::DevicePool& pool() override { return pool_; }
@@ -56,10 +55,10 @@ class CudaStream : public Stream, private allocator::Source {
   std::optional<Offence> TakeOffence() override;
 
   // The grid must not be empty.
-  void Launch(const Function& function, const Grid& grid, absl::Span<const void*> arguments);
+  void Launch(const Function& function, const Grid& grid, Arguments arguments);
   // Gives false, and queues nothing, if the device cannot hold all the blocks at once.
   bool LaunchTogether(const Function& function, int blocks, int threads, int shared_bytes,
-                      absl::Span<const void*> arguments);
+                      Arguments arguments);
   void Multiply(const Gemm& gemm, const char* lhs, const char* rhs, char* out);
 
  private:
@@ -68,12 +67,17 @@ class CudaStream : public Stream, private allocator::Source {
   void* Acquire(size_t bytes) override;
   void Release(void* memory, size_t bytes) override;
 
+  void Defer(absl::Span<const int64_t> key, Replayer::Work work);
+  // Queues all that was deferred, and gives whether more may follow.
+  bool Flush();
   absl::Status StartBlas();
   Offence& offence() { return *reinterpret_cast<Offence*>(offence_.get()); }
 
   const StreamSetup setup_;
   const Driver& driver_;
-  StreamHandle handle_ = nullptr;
+  StreamHandle own_handle_ = nullptr;
+  StreamHandle handle_ = nullptr;  // That, or the caller's.
+  Replayer replayer_{driver_};
   BlasHandle blas_ = nullptr;
   absl::Status status_;
   bool is_current_ = false;

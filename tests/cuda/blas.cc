@@ -80,12 +80,12 @@ int cublasSgemmStridedBatched(BlasHandle handle, int transa, int transb, int m, 
   const Call call;
   if (call.IsDoomed()) return kInjectedFailure;
   LIMBER_CHECK(handle->stream != nullptr && m > 0 && n > 0 && k > 0 && batch > 0);
-  ++::cuda_double()->gemms;
-  ::cuda_double()->tf32_gemms += handle->math_mode == kBlasTf32;
   const Matrices left(a, transa != 0, m, k, lda, stride_a, batch);
   const Matrices right(b, transb != 0, k, n, ldb, stride_b, batch);
   const Matrices out(c, false, m, n, ldc, stride_c, batch);
-  handle->stream->queue.emplace_back([=, scale = *alpha, kept = *beta] {
+  handle->stream->queue.emplace_back([=, scale = *alpha, kept = *beta, mode = handle->math_mode] {
+    ++::cuda_double()->gemms;
+    ::cuda_double()->tf32_gemms += mode == kBlasTf32;
     for (int64_t element = 0; element < int64_t{batch} * m * n; ++element) {
       const int64_t i = element % m;
       const int64_t j = element / m % n;

@@ -3,20 +3,10 @@
 #ifndef LIMBER_TESTS_CUDA_DEVICE_H_
 #define LIMBER_TESTS_CUDA_DEVICE_H_
 
-#include <functional>
 #include <map>
 #include <mutex>
-#include <vector>
 
-#include "kernels/cuda/api.h"
-
-namespace limber::kernels::cuda {
-
-struct OpaqueStream {
-  std::vector<std::function<void()>> queue;
-};
-
-}  // namespace limber::kernels::cuda
+#include "tests/cuda/handles.h"
 
 namespace limber::cuda_double {
 

@@ -27,6 +27,7 @@ struct CudaDouble {
   int64_t cooperative_launches = 0;  // These count as launches too.
   int64_t refused_launches = 0;
   int64_t grid_barriers = 0;
+  int64_t graph_launches = 0;  // What is in them is counted too, as it runs.
   int64_t gemms = 0;
   int64_t tf32_gemms = 0;
   int64_t uploads = 0;

@@ -27,16 +27,19 @@ void QueueLaunch(FunctionHandle function, const Shape& shape, StreamHandle strea
   std::vector<int64_t> arguments;
   for (int a = 0; a < function->num_arguments; ++a)
     arguments.push_back(LoadUnaligned<int64_t>(parameters[a]));
-  ++::cuda_double()->launches;
-  stream->queue.emplace_back(
-      [=] { RunGrid(function->run, arguments.data(), shape, function->meets); });
+  stream->queue.emplace_back([=] {
+    ++::cuda_double()->launches;
+    RunGrid(function->run, arguments.data(), shape, function->meets);
+  });
 }
 
 int QueueCopy(StreamHandle stream, void* to, const void* from, size_t bytes, int64_t& count) {
   const auto distance = std::abs(static_cast<char*>(to) - static_cast<const char*>(from));
   LIMBER_CHECK(static_cast<size_t>(distance) >= bytes);
-  ++count;
-  stream->queue.emplace_back([=] { std::memcpy(to, from, bytes); });
+  stream->queue.emplace_back([=, &count] {
+    ++count;
+    std::memcpy(to, from, bytes);
+  });
   return 0;
 }
 
@@ -154,15 +157,16 @@ int cuMemcpyDtoDAsync_v2(char* to, const char* from, size_t bytes, StreamHandle 
                    ::cuda_double()->device_copies);
 }
 
-int cuStreamCreate(StreamHandle* stream, unsigned) {
+int cuStreamCreate(StreamHandle* stream, unsigned flags) {
   const Call call;
   if (call.IsDoomed()) return kInjectedFailure;
-  *stream = new OpaqueStream;
+  *stream = new OpaqueStream{{}, flags != kStreamNonBlocking};
   return 0;
 }
 
 int cuStreamSynchronize(StreamHandle stream) {
   const Call call;
+  LIMBER_CHECK(!stream->is_capturing);
   ++::cuda_double()->waits;
   for (const std::function<void()>& work : std::exchange(stream->queue, {})) work();
   return call.IsDoomed() ? kInjectedFailure : 0;
@@ -172,6 +176,51 @@ int cuStreamDestroy_v2(StreamHandle stream) {
   const Call call;
   LIMBER_CHECK(stream->queue.empty());
   delete stream;
+  return 0;
+}
+
+int cuStreamBeginCapture_v2(StreamHandle stream, int mode) {
+  const Call call;
+  if (call.IsDoomed()) return kInjectedFailure;
+  // Any other would make calls fail in threads that know nothing of it.
+  LIMBER_CHECK(!stream->waits_for_default && mode == kCaptureRelaxed);
+  LIMBER_CHECK(stream->queue.empty() && !std::exchange(stream->is_capturing, true));
+  return 0;
+}
+
+int cuStreamEndCapture(StreamHandle stream, GraphHandle* graph) {
+  const Call call;
+  LIMBER_CHECK(std::exchange(stream->is_capturing, false));
+  OpaqueGraph captured = {std::exchange(stream->queue, {})};
+  *graph = call.IsDoomed() ? nullptr : new OpaqueGraph(std::move(captured));
+  return *graph == nullptr ? kInjectedFailure : 0;
+}
+
+int cuGraphInstantiateWithFlags(GraphExecHandle* executable, GraphHandle graph,
+                                unsigned long long) {
+  const Call call;
+  if (call.IsDoomed()) return kInjectedFailure;
+  *executable = new OpaqueGraphExec{*graph};
+  return 0;
+}
+
+int cuGraphDestroy(GraphHandle graph) {
+  const Call call;
+  delete graph;
+  return 0;
+}
+
+int cuGraphLaunch(GraphExecHandle graph, StreamHandle stream) {
+  const Call call;
+  if (call.IsDoomed()) return kInjectedFailure;
+  ++::cuda_double()->graph_launches;
+  stream->queue.insert(stream->queue.end(), graph->work.begin(), graph->work.end());
+  return 0;
+}
+
+int cuGraphExecDestroy(GraphExecHandle graph) {
+  const Call call;
+  delete graph;
   return 0;
 }
 

@@ -79,6 +79,9 @@ struct RunOptions {
   Device output_device = Device::kCpu;
   // Values for any of the executable's defaults(), by name, for this run only.
   std::map<std::string, Value> overrides = {};
+  // A cudaStream_t of the model's GPU. The run then follows the work that is queued there, in place
+  // of that on the legacy default stream. It has still ended when the call returns.
+  void* cuda_stream = nullptr;
 };
 
 // The deadline that is this far ahead, for up to thirty years.

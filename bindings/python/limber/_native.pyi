@@ -48,6 +48,7 @@ class Session:
         timeout: float | None = None,
         check_nan: bool = False,
         keep_on_device: bool = False,
+        cuda_stream: int = 0,
     ) -> dict[str, Any]:
         """Gives the outputs by name. Those that are kept on a GPU are DLPack objects."""
 
