@@ -15,6 +15,7 @@ import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeAlias
 from unittest import mock
 
 import numpy as np
@@ -38,7 +39,7 @@ LARGE_BATCH = (32, 128)
 # Their Python branches on what the device computes, which a CUDA graph cannot hold.
 UNCAPTURABLE = {"seq2seq_greedy", "seq2seq_beam", "rnnt_greedy", "tree_lstm", "gpt_generate"}
 
-Outputs = Tensor | tuple[Tensor, ...]
+Outputs: TypeAlias = Tensor | tuple[Tensor, ...]
 
 
 class BertLayer(nn.Module):
