@@ -184,10 +184,11 @@ ir::Module Recurrence(int64_t width) {
   const ops::Tensor x = graph.Input("x", DType::kF32, {-1, width});
   const ops::Tensor weights = graph.Weights({width, width}, random) * 0.2;
   const Dim steps = ReadDim(graph.Input("n", DType::kI64, {}));
-  return std::move(graph).Finish(
+  const ops::Items last =
       BuildLoop(graph.composer(), steps, 1, {x}, [&](const Dim&, const ops::Items& carries) {
         return ops::LoopStep{{Tanh(MatMul(x.With(carries[0].value), weights)) + x}};
-      }));
+      });
+  return std::move(graph).Finish(last);
 }
 
 // The weights are kept in shared memory, or too large for it, or not whole vectors. The rows are

@@ -26,7 +26,8 @@ int Products::RowsInTile() const {
     return !product.depth.is_parameter && product.depth.value <= kMaxDepthOfTile;
   };
   if (!SharesWeights(kernel_) || !std::ranges::all_of(kernel_.products, is_short)) return 1;
-  return std::min<int>(kMaxRowsInTile, std::bit_floor(kMaxSums / kernel_.products.size()));
+  return std::min(kMaxRowsInTile,
+                  static_cast<int>(std::bit_floor(kMaxSums / kernel_.products.size())));
 }
 
 Value* Products::Resolve(const Size& size) const {
