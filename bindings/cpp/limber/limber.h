@@ -69,7 +69,7 @@ struct SessionOptions {
 };
 
 struct RunOptions {
-  // The run fails with kDeadlineExceeded at the first loop iteration or kernel after this.
+  // The run fails with kDeadlineExceeded soon after this, between iterations or kernels.
   std::optional<std::chrono::steady_clock::time_point> deadline = {};
   // It fails with kCancelled once this is true. Another thread or a signal handler may set it.
   const std::atomic<bool>* cancelled = nullptr;
