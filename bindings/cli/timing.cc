@@ -97,7 +97,6 @@ absl::StatusOr<std::string> Profile(Runner run, const Executable& executable, Se
   Internals::ForbidForks(session);
   Internals::ForbidRegions(session);
   ASSIGN_OR_RETURN(const std::vector<double> plain, TimeRuns(run, kProfileSeconds, 2));
-  const double run_us = plain[(plain.size() - 1) / 2];
   const int64_t blocks_before = pool.blocks_allocated();
   const int64_t source_calls_before = pool.source_calls();
 
@@ -129,7 +128,10 @@ absl::StatusOr<std::string> Profile(Runner run, const Executable& executable, Se
     all += totals;
   }
   const auto runs = static_cast<double>(observed->size());
-  const double vm_us = std::max(run_us - all.seconds * 1e6 / runs, 0.0);
+  // Kernels may run slower while they are watched, or the machine may have been busier then.
+  const double kernels_us = all.seconds * 1e6 / runs;
+  const double run_us = std::max(plain[(plain.size() - 1) / 2], kernels_us);
+  const double vm_us = run_us - kernels_us;
   return absl::StrCat(
       Table("kernel", by_kernel, runs, run_us), "\n", Table("source", by_source, runs, run_us),
       "\n",
