@@ -196,7 +196,7 @@ struct ReduceOp : Handle<OpKind::kReduce> {
 };
 
 // [rows..., k] x [k, n], or [batch..., m, k] x [batch..., k, n], with the types of a WeightFormat.
-// Only a constant [k, n] may be narrow.
+// Only a constant [k, n] may be narrow. One in blocks has its format's StoredDepth in place of k.
 struct MatMulOp : Handle<OpKind::kMatMul> {
   static constexpr OpRow kRow = {"matmul", Role::kFusible, 2, 0};
   using Handle::Handle;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/analysis.h"
+#include "ir/core/dim_math.h"
 #include "ir/core/weight_formats.h"
 #include "support/status.h"
 
@@ -112,8 +113,15 @@ bool Fits(ReduceOp reduce) {
 
 bool Fits(MatMulOp matmul) {
   const WeightFormat* format = FindWeightFormat(matmul.rhs()->dtype());
-  return format && format->rows == matmul.lhs()->dtype() &&
-         ProductDims(matmul.lhs()->dims(), matmul.rhs()->dims()) == matmul.result()->dims();
+  if (!format || format->rows != matmul.lhs()->dtype()) return false;
+  Dims rhs = matmul.rhs()->dims();
+  if (format->has_blocks()) {
+    if (matmul.lhs()->rank() == 0 || rhs.size() != 2 || !AsConstants({matmul.depth(), rhs[0]}) ||
+        format->BlockOf(matmul.depth().constant(), rhs[0].constant()) == 0)
+      return false;
+    rhs[0] = matmul.depth();
+  }
+  return ProductDims(matmul.lhs()->dims(), rhs) == matmul.result()->dims();
 }
 
 bool Fits(ConvolutionOp convolution) {

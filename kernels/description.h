@@ -96,7 +96,8 @@ struct Store {
 enum class Layout : uint8_t {
   // By its strides.
   kStrided,
-  // [ceil(n / 16)][k / s][16][s], padded with zeros, where s is the format's depth_of_step.
+  // [ceil(n / 16)][k / s][16][s], padded with zeros, where s is the format's depth_of_step
+  // and k its StoredDepth.
   kPanels,
 };
 inline constexpr int kPanelWidth = 16;
@@ -120,6 +121,7 @@ struct Product {
   bool skips_zeros = false;
   // In the int8 panels, w[2i] + w[2i + 1] is within kMaxSmallPair of 0 all along each column.
   bool has_small_pairs = false;
+  int64_t block = 0;  // How many weights share a scale, if their format has blocks.
 };
 // Such a pair times any two uint8 fits an int16, in which AVX2 multiplies bytes fastest.
 inline constexpr int kMaxSmallPair = 128;
@@ -147,6 +149,11 @@ struct Kernel {
 
 inline const WeightFormat& FormatOf(const Kernel& kernel, const Product& product) {
   return WeightFormatOf(kernel.buffers[product.rhs.buffer]);
+}
+
+// The elements of each column in panels.
+inline int64_t StoredDepthOf(const Kernel& kernel, const Product& product) {
+  return FormatOf(kernel, product).StoredDepth(product.depth.value, product.block);
 }
 
 // The extents of these variables.

@@ -28,9 +28,9 @@ Footprint::Footprint(const Kernel& kernel) : kernel_(kernel), static_bytes_(kern
       Add(product.rhs, {{product.depth, product.depth_stride}, {columns, product.column_stride}});
     } else {
       // Packed weights have a static shape.
-      Add(product.rhs,
-          {{{PanelElements(product.depth.value, columns.is_parameter ? INT64_MAX : columns.value)},
-            {1}}});
+      Add(product.rhs, {{{PanelElements(StoredDepthOf(kernel, product),
+                                        columns.is_parameter ? INT64_MAX : columns.value)},
+                         {1}}});
     }
   }
 }

@@ -84,7 +84,7 @@ class Writer {
     return schema::CreateProduct(
         out_, SizeField(product.depth).get(), lhs, rhs, static_cast<uint8_t>(product.layout),
         SizeField(product.depth_stride).get(), SizeField(product.column_stride).get(),
-        product.skips_zeros, product.has_small_pairs);
+        product.skips_zeros, product.has_small_pairs, product.block);
   }
 
   template <typename T>
@@ -157,7 +157,8 @@ class Reader {
             .depth_stride = Read(product->depth_stride()),
             .column_stride = Read(product->column_stride()),
             .skips_zeros = product->skips_zeros(),
-            .has_small_pairs = product->has_small_pairs()};
+            .has_small_pairs = product->has_small_pairs(),
+            .block = product->block()};
   }
 
   template <typename T, typename Item>

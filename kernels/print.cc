@@ -96,7 +96,8 @@ std::string Print(const Kernel& kernel) {
     absl::StrAppend(&text, "    m", m, " = sum(k < ", Text(product.depth), ") ",
                     Text(product.lhs, "k"), " * ", Text(product.rhs, rhs),
                     product.skips_zeros ? ", skipping zeros" : "",
-                    product.has_small_pairs ? ", in small pairs" : "", "\n");
+                    product.has_small_pairs ? ", in small pairs" : "",
+                    product.block != 0 ? absl::StrCat(", in blocks of ", product.block) : "", "\n");
   }
   const auto name = [&](std::string* out, int node) { *out += NameOfNode(kernel, node); };
   for (int n = 0; n < Count(kernel.nodes); ++n) {

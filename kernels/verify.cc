@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "ir/core/limits.h"
 #include "kernels/description.h"
 #include "kernels/routines.h"
 #include "support/arithmetic.h"
@@ -79,9 +80,13 @@ class Verifier {
     }
     const WeightFormat* format = FindWeightFormat(kernel_.buffers[product.rhs.buffer]);
     if (format == nullptr || format->rows != kernel_.buffers[product.lhs.buffer]) return false;
-    if (product.skips_zeros && (product.layout != Layout::kPanels || !IsFloat(format->rows)))
+    if (product.skips_zeros && (product.layout != Layout::kPanels || !IsFloat(format->weights)))
       return false;
-    if (product.has_small_pairs && IsFloat(format->weights)) return false;
+    if (product.has_small_pairs && IsFloat(format->rows)) return false;
+    const bool has_whole_blocks = std::ranges::count(kBlockSizes, product.block) == 1 &&
+                                  Below(product.depth.value, kMaxExtent) &&
+                                  product.depth.value % product.block == 0;
+    if (format->has_blocks() ? !has_whole_blocks : product.block != 0) return false;
     if (product.layout == Layout::kStrided) return !format->is_narrow();
     return product.layout == Layout::kPanels && !product.depth.is_parameter &&
            product.depth.value % format->depth_of_step == 0;

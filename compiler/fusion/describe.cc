@@ -200,8 +200,10 @@ class Describer {
       const char* first =
           rhs.base->MadeBy<ir::ConstantOp>().data().data() + rhs_offset.constant() * SizeOf(type);
       const int64_t columns = loops_.back().symbol().limit->constant();
-      const PackedWeights packed = pack_(type, {first, depth.constant(), columns,
-                                                depth_stride.constant(), column_stride.constant()});
+      const int64_t stored_depth = op.rhs()->dims().front().constant();
+      product.block = WeightFormatOf(type).BlockOf(depth.constant(), stored_depth);
+      const PackedWeights packed = pack_(
+          type, {first, stored_depth, columns, depth_stride.constant(), column_stride.constant()});
       product.layout = packed.layout;
       product.rhs = MatrixAt(packed.constant, 0);
       if (packed.layout == kernels::Layout::kStrided) {

@@ -1,6 +1,6 @@
 #include "compiler/fusion/weights.h"
 
-#include <cmath>
+#include <cstdlib>
 
 #include "ir/analysis.h"
 #include "ir/pattern.h"
@@ -23,17 +23,6 @@ bool OftenHoldsZeros(ir::Value* value, int steps_left = 3) {
   return Rearranged(makes_zeros | keeps_zeros).Matches(value);
 }
 
-bool IsFinite(ir::ConstantOp panels) {
-  const Bytes& data = panels.data();
-  const bool is_half = panels.result()->dtype() == DType::kF16;
-  bool is_finite = true;
-  for (size_t at = 0; at < data.size(); at += is_half ? 2 : 4) {
-    is_finite &= is_half ? (~LoadUnaligned<uint16_t>(data.data() + at) & 0x7c00) != 0
-                         : std::isfinite(LoadUnaligned<float>(data.data() + at));
-  }
-  return is_finite;
-}
-
 bool HasSmallPairs(ir::ConstantOp panels) {
   const Bytes& data = panels.data();
   const auto* weights = reinterpret_cast<const int8_t*>(data.data());
@@ -45,12 +34,21 @@ bool HasSmallPairs(ir::ConstantOp panels) {
 
 }  // namespace
 
+bool IsFinite(ir::ConstantOp constant) {
+  const Bytes& data = constant.data();
+  const DType type = constant.result()->dtype();
+  // The exponent lies in an element's last two bytes, and is all ones unless it is finite.
+  const int exponent = type == DType::kF16 ? 0x7c00 : type == DType::kF64 ? 0x7ff0 : 0x7f80;
+  bool is_finite = true;
+  for (size_t end = SizeOf(type); IsFloat(type) && end <= data.size(); end += SizeOf(type))
+    is_finite &= (~LoadUnaligned<uint16_t>(data.data() + end - 2) & exponent) != 0;
+  return is_finite;
+}
+
 void NoteShortcuts(ir::Value* rows, ir::ConstantOp panels, kernels::Product& product) {
-  if (IsFloat(panels.result()->dtype())) {
-    product.skips_zeros = OftenHoldsZeros(rows) && IsFinite(panels);
-  } else {
-    product.has_small_pairs = HasSmallPairs(panels);
-  }
+  const DType type = panels.result()->dtype();
+  product.skips_zeros = IsFloat(type) && OftenHoldsZeros(rows) && IsFinite(panels);
+  product.has_small_pairs = type == DType::kI8 && HasSmallPairs(panels);
 }
 
 }  // namespace limber::fusion

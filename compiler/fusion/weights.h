@@ -6,6 +6,8 @@
 
 namespace limber::fusion {
 
+bool IsFinite(ir::ConstantOp constant);
+
 // Sets what a product may take for granted of its rows and of its weights, which are in panels.
 void NoteShortcuts(ir::Value* rows, ir::ConstantOp panels, kernels::Product& product);
 

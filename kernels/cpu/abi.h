@@ -45,14 +45,24 @@ using PatchFunction = void (*)(char* const* buffers, const int64_t* parameters, 
 // What sets one family of tiles apart from another.
 struct WeightKind {
   static WeightKind Of(const Kernel& kernel, const Product& product) {
-    return {kernel.buffers[product.rhs.buffer], product.has_small_pairs};
+    return {kernel.buffers[product.rhs.buffer], product.has_small_pairs, product.block};
   }
   friend auto operator<=>(const WeightKind&, const WeightKind&) = default;
 
-  std::string Name() const { return std::string(has_small_pairs ? "small_" : "") + NameOf(type); }
+  std::string Name() const {
+    if (block != 0) return WeightFormatOf(type).flag + ("_by_" + std::to_string(block));
+    return std::string(has_small_pairs ? "small_" : "") + NameOf(type);
+  }
+  // From one step of a panel to the next. In blocks, that is their average.
+  int64_t StepBytes() const {
+    const WeightFormat& format = WeightFormatOf(type);
+    const int64_t bytes = int64_t{format.depth_of_step} * kPanelWidth * SizeOf(type);
+    return block == 0 ? bytes : bytes * format.WordsOfBlock(block) / block;
+  }
 
   DType type = DType::kF32;
   bool has_small_pairs = false;
+  int64_t block = 0;
 };
 
 // Rounding error grows with the length of a sum, so a float product starts a new one after this
@@ -61,7 +71,7 @@ struct WeightKind {
 inline constexpr int64_t kChainSteps = 128;
 
 // The functions for one kind of weights are compiled in these groups, and only as they are needed.
-enum class TileGroup : uint8_t { kManyRows, kStrided, kOneRow, kSparse, kRowFunction };
+enum class TileGroup : uint8_t { kManyRows, kStrided, kOneRow, kSparse, kRowFunction, kUnpack };
 
 // A few rows times a few panels. Strides are in bytes.
 struct Tile {
@@ -113,6 +123,8 @@ using DotsFunction = void (*)(const char* row, const char* columns, int64_t colu
 
 // Copies a float32 matrix into panels. One of its axes is contiguous, and `stride` is the other's.
 // The padding columns get any values, and so may a few steps past the last panel.
+// Weights in blocks have one too, for panels that are `stride` apart, and their tiles read its
+// copy.
 using PackFunction = void (*)(const char* matrix, int64_t stride, int64_t steps, int64_t columns,
                               char* panels);
 inline constexpr int kPackSlackSteps = 16;
@@ -133,6 +145,7 @@ inline std::string SparseTileName(WeightKind weights, int panels) {
   return "sparse_" + TileName(weights, 1, panels);
 }
 inline std::string RowName(WeightKind weights) { return "row_" + weights.Name(); }
+inline std::string UnpackName(WeightKind weights) { return "unpack_" + weights.Name(); }
 inline constexpr char kDotsName[] = "dots_float32";
 inline constexpr char kPackRowsName[] = "pack_rows_float32";
 inline constexpr char kPackColumnsName[] = "pack_columns_float32";

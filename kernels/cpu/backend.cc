@@ -102,6 +102,8 @@ absl::Status FindTiles(LinkedCode& code, WeightKind weights, TileGroup group, co
     tiles.max_panels[rows] = MaxTilePanels(target, rows);
   if (group == TileGroup::kRowFunction) {
     ASSIGN_OR_RETURN(tiles.row, Find<RowFunction>(code, RowName(weights)));
+  } else if (group == TileGroup::kUnpack) {
+    ASSIGN_OR_RETURN(tiles.unpack, Find<PackFunction>(code, UnpackName(weights)));
   } else if (group == TileGroup::kStrided) {
     ASSIGN_OR_RETURN(tiles.pack_rows, Find<PackFunction>(code, kPackRowsName));
     ASSIGN_OR_RETURN(tiles.pack_columns, Find<PackFunction>(code, kPackColumnsName));

@@ -79,17 +79,16 @@ FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& t
   bool is_widened = false;
   for (const Product& product : kernel.products) {
     const WeightFormat& format = FormatOf(kernel, product);
-    factors_.push_back(
-        {.tiles = &tiles.at(WeightKind::Of(kernel, product)),
-         .lhs_buffer = product.lhs.buffer,
-         .rhs_buffer = product.rhs.buffer,
-         .lhs_offset = product.lhs.offset,
-         .rhs_offset = product.rhs.offset,
-         .lhs_element_bytes = SizeOf(format.rows),
-         .rhs_element_bytes = SizeOf(format.weights),
-         .steps = product.depth.value / format.depth_of_step,
-         .step_bytes = int64_t{format.depth_of_step} * kPanelWidth * SizeOf(format.weights),
-         .skips_zeros = product.skips_zeros});
+    factors_.push_back({.tiles = &tiles.at(WeightKind::Of(kernel, product)),
+                        .lhs_buffer = product.lhs.buffer,
+                        .rhs_buffer = product.rhs.buffer,
+                        .lhs_offset = product.lhs.offset,
+                        .rhs_offset = product.rhs.offset,
+                        .lhs_element_bytes = SizeOf(format.rows),
+                        .rhs_element_bytes = SizeOf(format.weights),
+                        .steps = product.depth.value / format.depth_of_step,
+                        .step_bytes = WeightKind::Of(kernel, product).StepBytes(),
+                        .skips_zeros = product.skips_zeros});
     panel_bytes_ += factors_.back().steps * factors_.back().step_bytes;
     is_widened |= format.is_widened();
   }
@@ -140,6 +139,12 @@ void FewRows::Multiply(const Factor& factor, const Operands& in, const Call& cal
   const TileSet& tiles = *factor.tiles;
   const int64_t panel_stride = factor.steps * factor.step_bytes;
   const char* start = in.panels + first * panel_stride;
+  if (tiles.unpack != nullptr) {
+    // So few rows do not repay unpacking.
+    for (int r = 0; r < call.rows; ++r)
+      tiles.row(in.rows[r], start, factor.steps, panels, out + r * panels * kPanelWidth, 0);
+    return;
+  }
   if (call.rows == 1 && !reads_many_streams_ && in.nonzero_steps == nullptr)
     return tiles.row(in.rows[0], start, factor.steps, panels, out, call.goes_backwards);
   Tile tile = {.rows = in.rows,

@@ -122,7 +122,7 @@ class MatMulKernel : public LoadedKernel {
     in.steps = product.depth.Resolve(launch.parameters) >> std::countr_zero<uint64_t>(per_step);
     if (in.steps <= 0) return;
     in.is_packed = product.layout == Layout::kPanels;
-    in.step_bytes = in.is_packed ? per_step * kPanelWidth * SizeOf(format.weights)
+    in.step_bytes = in.is_packed ? WeightKind::Of(kernel_, product).StepBytes()
                                  : WrappingMul(4, product.depth_stride.Resolve(launch.parameters));
     in.column_bytes = WrappingMul(4, product.column_stride.Resolve(launch.parameters));
     LocateRows(kernel_, product.rhs, launch.buffers, launch.parameters, band.row_begin,
@@ -225,6 +225,7 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product
   const bool has_own_schedule = FewRows::Suits(kernel);
   std::vector<TileGroup> groups;
   if (product.layout == Layout::kStrided) groups.push_back(TileGroup::kStrided);
+  if (product.block != 0) groups.push_back(TileGroup::kUnpack);
   if (has_own_schedule) groups.push_back(TileGroup::kRowFunction);
   if (has_own_schedule && product.skips_zeros) groups.push_back(TileGroup::kSparse);
   if (!has_one_row) groups.push_back(TileGroup::kManyRows);

@@ -113,7 +113,8 @@ void MultiplyPacked(const Operands& in, int64_t first, int64_t panels, const Des
   MultiplyPanels(in, tile, panels, out);
 }
 
-// Copies a few panels of a strided rhs, a stretch at a time, and multiplies by the copy.
+// Copies a few panels of an rhs that is strided or in blocks, a stretch at a time, and multiplies
+// by the copy.
 void PackAndMultiply(const Operands& in, const char* rhs, int64_t columns, const Destination& out) {
   alignas(64) char copy[(kCopiedPanelSteps + kPackSlackSteps) * kStepOfPanelBytes];
   const int64_t panels = CeilDivide(columns, kPanelWidth);
@@ -126,7 +127,9 @@ void PackAndMultiply(const Operands& in, const char* rhs, int64_t columns, const
                  .panel_stride = stretches.Size(s) * kStepOfPanelBytes,
                  .steps = stretches.Size(s),
                  .accumulate = s > 0};
-    if (in.column_bytes == 4) {
+    if (in.is_packed) {
+      in.tiles->unpack(from, in.steps * in.step_bytes, tile.steps, columns, copy);
+    } else if (in.column_bytes == 4) {
       in.tiles->pack_rows(from, in.step_bytes, tile.steps, columns, copy);
     } else if (in.step_bytes == 4) {
       in.tiles->pack_columns(from, in.column_bytes, tile.steps, columns, copy);
@@ -135,6 +138,17 @@ void PackAndMultiply(const Operands& in, const char* rhs, int64_t columns, const
                  copy);
     }
     MultiplyPanels(in, tile, panels, PartOf(out, 0, s + 1 == stretches.count()));
+  }
+}
+
+// The columns from `first` to `end` of a patch that starts at column `origin`.
+void MultiplyCopies(const Operands& in, int64_t origin, int64_t first, int64_t end,
+                    const Destination& out) {
+  const int64_t width = int64_t{in.tiles->BestPanels()} * kPanelWidth;
+  for (; first < end; first += width) {
+    const int64_t column = origin + first;
+    PackAndMultiply(in, in.is_packed ? in.PanelOf(column) : in.rhs + column * in.column_bytes,
+                    std::min(width, end - first), PartOf(out, first, first + width >= end));
   }
 }
 
@@ -158,11 +172,7 @@ void MultiplyStrided(const Operands& in, int64_t first, int64_t columns, const D
     done = columns / kPanelWidth * kPanelWidth;
     MultiplyPanels(in, tile, columns / kPanelWidth, PartOf(out, 0, done == columns));
   }
-  const int64_t width = int64_t{in.tiles->BestPanels()} * kPanelWidth;
-  for (; done < columns; done += width) {
-    PackAndMultiply(in, rhs + done * in.column_bytes, std::min(width, columns - done),
-                    PartOf(out, done, done + width >= columns));
-  }
+  MultiplyCopies(in, first, done, columns, out);
 }
 
 }  // namespace
@@ -207,6 +217,8 @@ void Multiply(const Operands& in, int64_t first_column, int64_t columns, const D
   if (in.steps <= 0) {
     std::fill_n(out.data, out.rows * out.row_stride, 0.0F);
     Complete(out, 0, out.rows);
+  } else if (in.tiles->unpack != nullptr) {
+    MultiplyCopies(in, first_column, 0, columns, out);
   } else if (in.is_packed) {
     MultiplyPacked(in, first_column, CeilDivide(columns, kPanelWidth), out);
   } else {

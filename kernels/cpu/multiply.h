@@ -29,6 +29,7 @@ struct TileSet {
   TileFunction functions[kMaxTileRows + 1][kMaxTilePanels + 1] = {};  // By rows and panels.
   TileFunction sparse[kMaxTilePanels + 1] = {};                       // One row, by panels.
   RowFunction row = nullptr;
+  PackFunction unpack = nullptr;  // For weights in blocks.
   // Only float32 can be strided.
   DotsFunction dots = nullptr;
   PackFunction pack_rows = nullptr;

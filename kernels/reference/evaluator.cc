@@ -1,6 +1,7 @@
 #include "kernels/reference/evaluator.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -87,20 +88,36 @@ class Evaluation {
     return offset;
   }
 
+  // Element k of this point's column, in a right-hand side that starts at `start`.
+  double Weight(const Product& product, int64_t start, int64_t k) const {
+    const int64_t column = variables_[kernel_.rank - 1];
+    const auto stored = [&](int64_t at) {
+      const int64_t within =
+          product.layout == Layout::kPanels
+              ? PanelOffset(kernel_.buffers[product.rhs.buffer], StoredDepthOf(kernel_, product),
+                            at, column)
+              : at * Resolve(product.depth_stride) + column * Resolve(product.column_stride);
+      return Element(product.rhs.buffer, start + within);
+    };
+    if (product.block == 0) return stored(k).ToDouble();
+    const WeightFormat& format = FormatOf(kernel_, product);
+    const auto word = [&](int64_t at) {
+      return static_cast<uint32_t>(stored(format.StoredDepth(k, product.block) + at).bits());
+    };
+    const uint32_t codes = word(kBlockHeaderWords + k % product.block / format.codes_in_word());
+    const uint32_t code =
+        codes >> k % format.codes_in_word() * format.code_bits & ((1 << format.code_bits) - 1);
+    return (static_cast<double>(code) - std::bit_cast<float>(word(1))) *
+           std::bit_cast<float>(word(0));
+  }
+
   Scalar Multiply(const Product& product, DType type) const {
     const int64_t depth = Resolve(product.depth);
-    const int64_t column = variables_[kernel_.rank - 1];
     const int64_t lhs = RowOffset(product.lhs);
     const int64_t rhs = RowOffset(product.rhs);
     double sum = 0;  // Exact for the integers too.
-    for (int64_t k = 0; k < depth; ++k) {
-      const int64_t within =
-          product.layout == Layout::kPanels
-              ? PanelOffset(kernel_.buffers[product.rhs.buffer], depth, k, column)
-              : k * Resolve(product.depth_stride) + column * Resolve(product.column_stride);
-      sum += Element(product.lhs.buffer, lhs + k).ToDouble() *
-             Element(product.rhs.buffer, rhs + within).ToDouble();
-    }
+    for (int64_t k = 0; k < depth; ++k)
+      sum += Element(product.lhs.buffer, lhs + k).ToDouble() * Weight(product, rhs, k);
     return IsFloat(type) ? Scalar::FromDouble(type, sum)
                          : Scalar::FromInt(type, static_cast<int64_t>(sum));
   }

@@ -49,7 +49,8 @@ std::string Named(kernels::NodeKind kind) {
   return absl::StrCat("node ", kernels::kNodeKindNames[static_cast<int>(kind)]);
 }
 std::string Named(const WeightFormat& format) {
-  return absl::StrCat("weights ", NameOf(format.weights));
+  return format.has_blocks() ? absl::StrCat("weights in ", format.code_bits, "-bit blocks")
+                             : absl::StrCat("weights ", NameOf(format.weights));
 }
 std::string NamedReduction(ScalarFn fn) { return absl::StrCat("reduction ", InfoOf(fn).name); }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/cpu/llvm/arithmetic.h"
+#include "kernels/cpu/llvm/blocks.h"
 #include "kernels/cpu/llvm/strided.h"
 #include "kernels/description.h"
 #include "support/arithmetic.h"
@@ -217,7 +218,9 @@ class RowEmitter {
 
 void EmitTiles(WeightKind weights, TileGroup group, const Target& target, llvm::Module& module) {
   Emitter e(module);
-  const Arithmetic math(e, weights, target);
+  if (group == TileGroup::kUnpack) return EmitUnpack(e, weights);
+  if (group == TileGroup::kRowFunction && weights.block != 0) return EmitRowOnBlocks(e, weights);
+  const Arithmetic math(e, weights.block != 0 ? WeightKind() : weights, target);
   if (group == TileGroup::kRowFunction) return RowEmitter(e, math).Emit(RowName(weights));
   if (group == TileGroup::kStrided) return EmitStridedFunctions(e, target);
   const bool is_sparse = group == TileGroup::kSparse;

@@ -57,14 +57,34 @@ Value* Products::StartOfColumn(int product, const Row& row, Value* column) {
   Value* offset = e_.CreateMul(column, Resolve(of.column_stride));
   if (of.layout == Layout::kPanels) {
     Value* in_panel = e_.CreateAnd(column, kPanelWidth - 1);
-    offset = e_.CreateAdd(e_.CreateMul(e_.CreateSub(column, in_panel), Resolve(of.depth)),
-                          e_.CreateMul(in_panel, e_.Int(FormatOf(kernel_, of).depth_of_step)));
+    offset = e_.CreateAdd(
+        e_.CreateMul(e_.CreateSub(column, in_panel), e_.Int(StoredDepthOf(kernel_, of))),
+        e_.CreateMul(in_panel, e_.Int(FormatOf(kernel_, of).depth_of_step)));
   }
   return e_.CreateGEP(e_.StoredTypeOf(kernel_.buffers[of.rhs.buffer]), Start(of.rhs, row), offset);
 }
 
+Value* Products::WeightInBlock(const Product& product, Value* column_start, Value* k) {
+  const WeightFormat& format = FormatOf(kernel_, product);
+  Value* first = e_.CreateMul(e_.CreateUDiv(k, e_.Int(product.block)),
+                              e_.Int(format.WordsOfBlock(product.block)));
+  const auto word = [&](DType type, Value* at) {
+    return team_.Load(type, column_start,
+                      e_.CreateMul(e_.CreateAdd(first, at), e_.Int(kPanelWidth)));
+  };
+  Value* bit = e_.CreateMul(e_.CreateAnd(k, product.block - 1), e_.Int(format.code_bits));
+  Value* codes = word(DType::kU32, e_.CreateAdd(e_.CreateLShr(bit, 5), e_.Int(kBlockHeaderWords)));
+  Value* code =
+      e_.CreateAnd(e_.CreateLShr(codes, e_.CreateTrunc(e_.CreateAnd(bit, 31), e_.getInt32Ty())),
+                   (1 << format.code_bits) - 1);
+  Value* centred =
+      e_.CreateFSub(e_.CreateUIToFP(code, e_.getFloatTy()), word(DType::kF32, e_.Int(1)));
+  return e_.CreateFMul(centred, word(DType::kF32, e_.Int(0)));
+}
+
 Value* Products::Weight(const Product& product, Value* column_start, Value* k) {
   const WeightFormat& format = FormatOf(kernel_, product);
+  if (format.has_blocks()) return WeightInBlock(product, column_start, k);
   Value* index = e_.CreateMul(k, Resolve(product.depth_stride));
   if (product.layout == Layout::kPanels) {
     Value* in_step = e_.CreateAnd(k, format.depth_of_step - 1);

@@ -47,6 +47,7 @@ class Products {
   llvm::Value* Start(const Matrix& matrix, const Row& row);
   llvm::Value* StartOfColumn(int product, const Row& row, llvm::Value* column);
   llvm::Value* KeptColumn(int product, llvm::Value* turn);
+  llvm::Value* WeightInBlock(const Product& product, llvm::Value* column_start, llvm::Value* k);
   llvm::Value* Weight(const Product& product, llvm::Value* column_start, llvm::Value* k);
   llvm::Value* LoadFour(llvm::Value* start, llvm::Value* k);
   llvm::Value* CanLoadFour(absl::Span<const Operands> group);
