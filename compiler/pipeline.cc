@@ -76,7 +76,7 @@ class Pipeline {
   Pipeline(ir::Module module, const PipelineOptions& options)
       : module_(std::move(module)),
         options_(options),
-        pass_options_{TargetInfo::Of(options.target), options.weights} {}
+        pass_options_{TargetInfo::Of(options.target), options.weights, options.warn} {}
 
   absl::StatusOr<vm::Program> Run() && {
     RETURN_IF_ERROR(Finished("import"));

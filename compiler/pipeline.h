@@ -19,6 +19,8 @@ struct PipelineOptions {
   bool optimize = true;
   // How matmul weights are stored: as those of a WeightFormat.
   DType weights = DType::kF32;
+  // Hears what narrow weights cost.
+  std::function<void(std::string)> warn = {};
   // Names from PassNames.
   std::set<std::string> disabled_passes = {};
   // Verifies the IR after every pass, and not only before fusion.

@@ -52,10 +52,9 @@ absl::StatusOr<std::map<std::string, int64_t>> ParseExtents(
   return extents;
 }
 
-std::map<std::string, ElementType> WeightTypes() {
-  std::map<std::string, ElementType> types;
-  for (const WeightFormat& format : kWeightFormats)
-    types[format.flag] = ToElementType(format.weights);
+std::map<std::string, const WeightFormat*> WeightTypes() {
+  std::map<std::string, const WeightFormat*> types;
+  for (const WeightFormat& format : kWeightFormats) types[format.flag] = &format;
   return types;
 }
 
@@ -70,7 +69,9 @@ absl::StatusOr<CompileOptions> OptionsOf(const Flags& flags) {
     if (tie.second.empty() || !options.states.insert(tie).second)
       return Invalid("--state needs INPUT=OUTPUT, once for each input, but has ", Quoted(argument));
   }
-  options.weights = WeightTypes().at(flags.weights);
+  const WeightFormat& format = *WeightTypes().at(flags.weights);
+  options.block_bits = format.code_bits;
+  if (!format.has_blocks()) options.weights = ToElementType(format.weights);
   return options;
 }
 
@@ -181,7 +182,8 @@ int main(int argc, char** argv) {
       ->allow_extra_args(false)
       ->option_text("NAME");
   app.add_option("--weights", flags.weights,
-                 "Store matmul weights as f32 (default), or as f16 or int8, which are less exact")
+                 "Store matmul weights exactly (f32, the default), or less so as f16, bf16, int8, "
+                 "int8-blocks or int4")
       ->check(CLI::IsMember(limber::cli::WeightTypes()))
       ->option_text("TYPE");
   app.add_option("--disable-pass", flags.disabled_passes,

@@ -20,6 +20,7 @@ struct BlockWeights {
   int64_t columns;
   int64_t block;
   int bits;  // Of a code: at most 8.
+  // Each block is asked for its scaling, and then for its codes.
   absl::FunctionRef<uint32_t(int64_t k, int64_t column)> code;
   absl::FunctionRef<Scaling(int64_t block_index, int64_t column)> scaling;
 };

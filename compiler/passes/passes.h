@@ -8,6 +8,9 @@
 #ifndef LIMBER_COMPILER_PASSES_PASSES_H_
 #define LIMBER_COMPILER_PASSES_PASSES_H_
 
+#include <functional>
+#include <string>
+
 #include "compiler/target_info.h"
 #include "ir/graph.h"
 
@@ -16,6 +19,7 @@ namespace limber::passes {
 struct Options {
   const TargetInfo& target;
   DType weights = DType::kF32;  // Those of a WeightFormat.
+  std::function<void(std::string)> warn = {};
 };
 
 void Simplify(ir::Module& module);

@@ -76,6 +76,18 @@ absl::StatusOr<ir::Module> Import(const std::string& path, const CompileOptions&
   return onnx::Import(model, pins, warnings);
 }
 
+absl::StatusOr<DType> StoredTypeOfWeights(const CompileOptions& options) {
+  const WeightFormat* format = FindWeightFormat(ToDType(options.weights));
+  if (format == nullptr || format->has_blocks())
+    return Invalid("weights cannot be stored as ", NameOf(options.weights));
+  if (options.block_bits == 0) return format->weights;
+  if (format->is_narrow())
+    return Invalid("weights cannot be stored both as ", NameOf(options.weights), " and in blocks");
+  format = FindBlockFormat(options.block_bits);
+  if (format == nullptr) return Invalid("blocks have 4 or 8 bits, not ", options.block_bits);
+  return format->weights;
+}
+
 void WarnOfKernelsOnHost(const vm::Program& program, std::vector<std::string>& warnings) {
   for (const vm::CallSite& site : program.sites) {
     const std::optional<std::string> missing =
@@ -92,10 +104,8 @@ void WarnOfKernelsOnHost(const vm::Program& program, std::vector<std::string>& w
 absl::Status CompileFile(const std::string& model, const std::string& output,
                          const CompileOptions& options, const CompileHooks& hooks,
                          std::vector<std::string>& warnings) {
-  const DType weights = ToDType(options.weights);
+  ASSIGN_OR_RETURN(const DType weights, StoredTypeOfWeights(options));
   const bool is_for_cuda = options.target == Device::kCuda;
-  if (FindWeightFormat(weights) == nullptr)
-    return Invalid("weights cannot be stored as ", NameOf(options.weights));
   if (options.allow_tf32 && !is_for_cuda) return Invalid("TF32 is only for the target cuda");
 
   if (hooks.on_stage) hooks.on_stage("import");
@@ -103,14 +113,16 @@ absl::Status CompileFile(const std::string& model, const std::string& output,
   if (std::error_code error; std::filesystem::equivalent(model, output, error))
     return Invalid("the output ", Quoted(output), " would replace the model");
   RETURN_IF_ERROR(TieStates(options.states, module));
-  ASSIGN_OR_RETURN(vm::Program program,
-                   CompileModule(std::move(module),
-                                 {.target = is_for_cuda ? vm::Target::kCuda : vm::Target::kCpu,
-                                  .weights = weights,
-                                  .disabled_passes = hooks.disabled_passes,
-                                  .verify_each = hooks.after_pass != nullptr,
-                                  .before_pass = hooks.on_stage,
-                                  .after_pass = hooks.after_pass}));
+  ASSIGN_OR_RETURN(
+      vm::Program program,
+      CompileModule(std::move(module),
+                    {.target = is_for_cuda ? vm::Target::kCuda : vm::Target::kCpu,
+                     .weights = weights,
+                     .warn = [&](std::string text) { warnings.push_back(std::move(text)); },
+                     .disabled_passes = hooks.disabled_passes,
+                     .verify_each = hooks.after_pass != nullptr,
+                     .before_pass = hooks.on_stage,
+                     .after_pass = hooks.after_pass}));
   program.allow_tf32 = options.allow_tf32;
   if (is_for_cuda) WarnOfKernelsOnHost(program, warnings);
   if (hooks.on_stage) hooks.on_stage("write");

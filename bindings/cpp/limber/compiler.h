@@ -22,12 +22,14 @@ struct CompileOptions {
   std::map<std::string, Tensor> constants = {};
   // For each input that a session is to carry, the output that gives its next value.
   std::map<std::string, std::string> states = {};
-  // How matmul weights are stored: kFloat32, kFloat16 or kInt8.
+  // How matmul weights are stored: kFloat32, kFloat16, kBFloat16 or kInt8.
   ElementType weights = ElementType::kFloat32;
   // Lets cuBLAS multiply in TF32.
   bool allow_tf32 = false;
   // Weights that the model lists as inputs, and that a run is to be able to replace.
   std::set<std::string> keep_inputs = {};
+  // 4 or 8, to store matmul weights in blocks of such codes instead. A warning gives their error.
+  int block_bits = 0;
 };
 
 // Compiles an ONNX file or Relay text to an executable at `output`. Gives the warnings.

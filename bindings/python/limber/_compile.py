@@ -38,7 +38,7 @@ def compile(
     states: Mapping[str, str] | None = None,
     keep_inputs: Iterable[str] = (),
     target: Literal["cpu", "cuda"] = "cpu",
-    weights: Literal["f32", "f16", "int8"] = "f32",
+    weights: Literal["f32", "f16", "bf16", "int8", "int8-blocks", "int4"] = "f32",
     tf32: bool = False,
 ) -> Executable:
     """Compiles the path of an ONNX or Relay file, an onnx.ModelProto, or the bytes of one.
