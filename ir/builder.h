@@ -51,6 +51,7 @@ class Builder {
 
   Module& module() const { return *module_; }
   const BuilderOptions& options() const { return options_; }
+  void set_folder(Folder folder) { options_.folder = folder; }
 
   Scope* scope() const { return scope_; }
   void set_scope(Scope* scope) { scope_ = scope; }

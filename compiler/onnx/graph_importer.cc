@@ -31,6 +31,9 @@ absl::Status CheckInputs(ops::Composer& c, const OpRow& row,
   for (int i = 0; i < std::max(row.required_inputs, Count(inputs)); ++i) {
     const bool is_given = i < Count(inputs) && inputs[i];
     if (!is_given && i < row.required_inputs) return Invalid("lacks its input ", i);
+    if (is_given && inputs[i]->is_four_bit && row.takes != Takes::kCodes)
+      return Unsupported("has a 4-bit constant as input ", i,
+                         ", which can only be dequantised or cast");
     if (!is_given || row.takes == Takes::kAnything) continue;
     if (!inputs[i]->is_tensor())
       return Invalid("needs a tensor as input ", i, ", but has ", Describe(*inputs[i]));
@@ -46,7 +49,9 @@ std::optional<DType> WidenInputs(ops::Composer& c, std::vector<std::optional<Ite
   for (std::optional<Item>& input : inputs) {
     if (!input || !IsFloat(input->dtype)) continue;
     if (!first) first = input->dtype;
-    if (IsHalf(input->dtype)) input = ops::Widen({c, input->value});
+    if (!IsHalf(input->dtype)) continue;
+    input->value = ops::Widen({c, input->value}).value();
+    input->dtype = DType::kF32;
   }
   return first;
 }
@@ -102,7 +107,9 @@ Binding GraphImporter::Lookup(const Version& version, ValueId id) {
   }
   const auto initializer = model_.initializers.find(id);
   if (initializer == model_.initializers.end()) return {};
-  return {MakeConstant(c_, initializer->second), Message::Of("a constant")};
+  Item item = MakeConstant(c_, initializer->second);
+  item.is_four_bit = model_.four_bit_initializers.contains(id);
+  return {item, Message::Of("a constant")};
 }
 
 void GraphImporter::RecordFailure(Version& version) {

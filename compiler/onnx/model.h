@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -66,6 +67,7 @@ struct Model {
   std::vector<std::string> output_names;
   std::vector<std::string> value_names;
   std::map<ValueId, TensorData> initializers;  // Of all graphs.
+  std::set<ValueId> four_bit_initializers;     // Those that the file holds as int4 or uint4.
   // What the file says of the inputs and outputs of all graphs. It need not be true.
   std::map<ValueId, ValueSpec> declared_types;
 };

@@ -16,7 +16,9 @@ enum class Takes : uint8_t {
   kNumbers,
   // Tensors, as they are.
   kTensors,
-  // Sequences and optionals too.
+  // Constants of int4 and uint4 too, which arrive as int8 and uint8.
+  kCodes,
+  // Tensors, sequences and optionals.
   kAnything,
 };
 

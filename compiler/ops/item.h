@@ -70,6 +70,8 @@ struct Item {
   std::optional<Dim> present;
   // For a tensor that was just dequantised, what from, so that a matmul can use the integers.
   std::optional<Quantized> quantized;
+  // For a constant of int8 or uint8, whether it stands for one of int4 or uint4.
+  bool is_four_bit = false;
 };
 using Items = std::vector<Item>;
 

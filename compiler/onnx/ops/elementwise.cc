@@ -185,7 +185,7 @@ constexpr OpRow kRows[] = {
     {"BitwiseNot", Unary<kNot>, 1},
     {"BitwiseOr", Binary<kOr>, 2},
     {"BitwiseXor", Binary<kXor>, 2},
-    {"Cast", CastTo, 1, Takes::kTensors},
+    {"Cast", CastTo, 1, Takes::kCodes},
     {"CastLike", CastLike, 2, Takes::kTensors},
     {"Ceil", Unary<kCeil>, 1},
     {"Celu", Celu, 1},

@@ -55,7 +55,14 @@ absl::Status CheckCoordinates(Tensor x, Tensor indices, int64_t batch_rank) {
 
 absl::Status Gather(Node& n) {
   ASSIGN_OR_RETURN(const int axis, n.Axis(0, n[0].rank()));
-  return n.Give(Take(n[0], n[1], axis));
+  const std::optional<ops::Quantized>& table = n.ItemAt(0).quantized;
+  if (!table) return n.Give(Take(n[0], n[1], axis));
+  // Only what is taken is dequantised, so that a table stays narrow.
+  const auto take = [&](Tensor x) {
+    return x && x.rank() > 0 ? Take(BroadcastTo(x, n[0].dims()), n[1], axis) : x;
+  };
+  return n.Give(
+      Cast(Dequantize(take(table->values), take(table->scale), take(table->zero)), n[0].dtype()));
 }
 
 absl::Status GatherElements(Node& n) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/onnx/op_table.h"
+#include "compiler/ops/block_weights.h"
 #include "compiler/ops/routine.h"
 #include "compiler/ops/shape.h"
 #include "ir/analysis.h"
@@ -36,7 +37,8 @@ std::optional<ops::Quantized> QuantizedInput(const Node& n, int input, bool tran
   return q;
 }
 
-// In 8 bits if both inputs come straight from DequantizeLinear and the second is constant.
+// A constant that comes straight from DequantizeLinear stays narrow. If the first input comes from
+// there too, the product is in 8 bits.
 Tensor Multiply(const Node& n, bool transposes_a, bool transposes_b) {
   const std::optional<ops::Quantized> a = QuantizedInput(n, 0, transposes_a);
   const std::optional<ops::Quantized> b = a ? QuantizedInput(n, 1, transposes_b) : std::nullopt;
@@ -44,7 +46,15 @@ Tensor Multiply(const Node& n, bool transposes_a, bool transposes_b) {
     return Dequantize(IntegerMatMul(a->values, a->zero, b->values, b->zero), a->scale * b->scale,
                       {});
   }
-  return MatMul(transposes_a ? Transposed(n[0]) : n[0], transposes_b ? Transposed(n[1]) : n[1]);
+  const Tensor rows = transposes_a ? Transposed(n[0]) : n[0];
+  const auto as_matrix = [&](Tensor x) {
+    return x && transposes_b ? Transposed(BroadcastTo(x, n[1].dims())) : x;
+  };
+  if (const std::optional<ops::Quantized>& q = n.ItemAt(1).quantized) {
+    const ops::Quantized weights = {as_matrix(q->values), as_matrix(q->scale), as_matrix(q->zero)};
+    if (const Tensor product = MatMulInBlocks(rows, weights)) return product;
+  }
+  return MatMul(rows, as_matrix(n[1]));
 }
 
 absl::Status Gemm(Node& n) {

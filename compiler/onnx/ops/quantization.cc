@@ -2,6 +2,7 @@
 #include "compiler/ops/linear.h"
 #include "compiler/ops/quantize.h"
 #include "compiler/ops/shape.h"
+#include "ir/analysis.h"
 
 namespace limber::onnx {
 namespace {
@@ -42,7 +43,13 @@ absl::Status DequantizeLinear(Node& n) {
   ASSIGN_OR_RETURN(const DType type, n.Type("output_dtype", n[1].dtype()));
   ASSIGN_OR_RETURN(const Tensor scale, Spread(n, Widen(n[1]), n[0]));
   ASSIGN_OR_RETURN(const Tensor zero, Spread(n, n[2], n[0]));
+  // What uses a table of weights mostly takes its codes. If not, a later pass folds it.
+  constexpr int64_t kMostFoldedCodes = 1024;
+  const ir::Folder folder = n.composer().options().folder;
+  if (ir::StaticElementCount(n[0].value()->type) > kMostFoldedCodes)
+    n.composer().set_folder(nullptr);
   Item result = Cast(Dequantize(n[0], scale, zero), type);
+  n.composer().set_folder(folder);
   result.quantized = ops::Quantized{n[0], scale, zero};
   return n.GiveItems({result});
 }
@@ -64,7 +71,7 @@ absl::Status QLinearMatMul(Node& n) {
 }
 
 constexpr OpRow kRows[] = {
-    {"DequantizeLinear", DequantizeLinear, 2, Takes::kTensors},
+    {"DequantizeLinear", DequantizeLinear, 2, Takes::kCodes},
     {"DynamicQuantizeLinear", DynamicQuantizeLinear, 1},
     {"MatMulInteger",
      [](Node& n) { return n.Give(IntegerMatMul(n[0], ForRows(n[2]), n[1], n[3])); }, 2},

@@ -168,9 +168,8 @@ class ModelReader {
     return scope.names[name] = Count(model_.value_names) - 1;
   }
 
-  template <typename Proto>
-  absl::Status ReadInitializer(const Proto& proto, const std::string& name, Scope& scope) {
-    absl::StatusOr<TensorData> tensor = tensors_.Read(proto);
+  absl::Status AddInitializer(absl::StatusOr<TensorData> tensor, const std::string& name,
+                              Scope& scope) {
     RETURN_IF_ERROR(Prefixed(absl::StrCat("the initializer ", Quoted(name), " "), tensor.status()));
     model_.initializers[Define(scope, name)] = *std::move(tensor);
     return absl::OkStatus();
@@ -185,10 +184,14 @@ class ModelReader {
 
   absl::StatusOr<Graph> ReadGraph(const GraphProto& proto, Scope scope) {
     Graph graph;
-    for (const auto& tensor : proto.initializer())
-      RETURN_IF_ERROR(ReadInitializer(tensor, tensor.name(), scope));
+    for (const auto& tensor : proto.initializer()) {
+      RETURN_IF_ERROR(
+          AddInitializer(IsFourBit(tensor) ? tensors_.ReadFourBit(tensor) : tensors_.Read(tensor),
+                         tensor.name(), scope));
+      if (IsFourBit(tensor)) model_.four_bit_initializers.insert(scope.names.at(tensor.name()));
+    }
     for (const auto& tensor : proto.sparse_initializer())
-      RETURN_IF_ERROR(ReadInitializer(tensor, tensor.values().name(), scope));
+      RETURN_IF_ERROR(AddInitializer(tensors_.Read(tensor), tensor.values().name(), scope));
     for (const auto& input : proto.input()) {
       if (const auto known = scope.names.find(input.name()); known != scope.names.end()) {
         if (!model_.initializers.contains(known->second))

@@ -19,6 +19,10 @@ namespace {
 namespace fs = std::filesystem;
 using ::onnx::TensorProto;
 
+// The packaged definitions are older than these element types.
+constexpr int kUint4 = 21;
+constexpr int kInt4 = 22;
+
 absl::StatusOr<size_t> ByteSize(DType dtype, const std::vector<int64_t>& shape) {
   const std::optional<int64_t> bytes = CheckedProduct(shape, SizeOf(dtype));
   if (!bytes || *bytes > kMaxTensorBytes || shape.size() > kMaxRank ||
@@ -52,6 +56,10 @@ Bytes FromFields(const TensorProto& proto, DType dtype) {
 
 }  // namespace
 
+bool IsFourBit(const TensorProto& proto) {
+  return proto.data_type() == kUint4 || proto.data_type() == kInt4;
+}
+
 absl::StatusOr<DType> DTypeOfCode(int64_t code) {
   constexpr const char* kNames[] = {
       "undefined",      "float32",    "uint8",          "int8",       "uint16",    "int16",
@@ -69,16 +77,33 @@ absl::StatusOr<TensorData> TensorReader::Read(const TensorProto& proto) {
   TensorData tensor = {.shape = {proto.dims().begin(), proto.dims().end()}, .data = {}};
   ASSIGN_OR_RETURN(tensor.dtype, DTypeOfCode(proto.data_type()));
   ASSIGN_OR_RETURN(const size_t size, ByteSize(tensor.dtype, tensor.shape));
-  if (proto.data_location() == TensorProto::EXTERNAL) {
-    ASSIGN_OR_RETURN(tensor.data, ReadExternal(proto, size));
-  } else {
-    tensor.data = proto.has_raw_data()
-                      ? Bytes(owner_, proto.raw_data().data(), proto.raw_data().size())
-                      : FromFields(proto, tensor.dtype);
-  }
-  if (tensor.data.size() != size)
-    return Invalid("holds ", tensor.data.size(), " bytes, but its shape needs ", size);
+  ASSIGN_OR_RETURN(tensor.data, ReadData(proto, tensor.dtype, size));
   return tensor;
+}
+
+absl::StatusOr<TensorData> TensorReader::ReadFourBit(const TensorProto& proto) {
+  const bool is_signed = proto.data_type() == kInt4;
+  TensorData tensor = {
+      is_signed ? DType::kI8 : DType::kU8, {proto.dims().begin(), proto.dims().end()}, {}};
+  ASSIGN_OR_RETURN(const size_t count, ByteSize(tensor.dtype, tensor.shape));
+  ASSIGN_OR_RETURN(const Bytes pairs, ReadData(proto, DType::kU8, (count + 1) / 2));
+  char* data = nullptr;
+  tensor.data = Bytes::Allocate(count, &data);
+  for (size_t i = 0; i < count; ++i) {
+    const int code = pairs.data()[i / 2] >> i % 2 * 4 & 15;
+    data[i] = static_cast<char>(is_signed && code >= 8 ? code - 16 : code);
+  }
+  return tensor;
+}
+
+absl::StatusOr<Bytes> TensorReader::ReadData(const TensorProto& proto, DType dtype, size_t size) {
+  if (proto.data_location() == TensorProto::EXTERNAL) return ReadExternal(proto, size);
+  Bytes data = proto.has_raw_data()
+                   ? Bytes(owner_, proto.raw_data().data(), proto.raw_data().size())
+                   : FromFields(proto, dtype);
+  if (data.size() != size)
+    return Invalid("holds ", data.size(), " bytes, but its shape needs ", size);
+  return data;
 }
 
 absl::StatusOr<TensorData> TensorReader::Read(const ::onnx::SparseTensorProto& proto) {

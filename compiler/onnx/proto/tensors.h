@@ -12,6 +12,8 @@
 
 namespace limber::onnx {
 
+bool IsFourBit(const ::onnx::TensorProto& proto);
+
 class TensorReader {
  public:
   // `owner` keeps the messages alive. External data lies beside the model at `model_path`.
@@ -20,8 +22,11 @@ class TensorReader {
 
   absl::StatusOr<TensorData> Read(const ::onnx::TensorProto& proto);
   absl::StatusOr<TensorData> Read(const ::onnx::SparseTensorProto& proto);
+  // A tensor of int4 or uint4, as int8 or uint8.
+  absl::StatusOr<TensorData> ReadFourBit(const ::onnx::TensorProto& proto);
 
  private:
+  absl::StatusOr<Bytes> ReadData(const ::onnx::TensorProto& proto, DType dtype, size_t size);
   absl::StatusOr<Bytes> ReadExternal(const ::onnx::TensorProto& proto, size_t size);
   absl::StatusOr<Bytes> MapBesideModel(const std::string& location);
 
