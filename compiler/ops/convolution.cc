@@ -5,35 +5,38 @@
 
 #include "compiler/ops/convolution.h"
 
+#include "compiler/ops/bytes.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/shape.h"
+#include "ir/analysis.h"
 
 namespace limber::ops {
 namespace {
 
 constexpr int64_t kMaxMatMuls = 16;
+// Shorter runs of bytes are not worth a product each.
+constexpr int64_t kLeastByteDepth = 32;
 // With fewer channels, a depthwise filter does better to run its vectors along the positions.
 constexpr int64_t kMinVectorChannels = 16;
 
-void CheckChannels(Tensor x, Tensor weights, int64_t groups) {
+void CheckShapes(Tensor x, Tensor weights, const Window& window, int64_t groups) {
   Composer& c = x.composer();
   c.Require(Equal(x.dim(1), weights.dim(1) * groups),
             Message::Of("has weights for ", weights.dim(1) * groups,
                         " channels, but its input has ", x.dim(1)));
   c.Require(Equal(FloorMod(weights.dim(0), groups), 0),
             Message::Of("cannot divide ", weights.dim(0), " filters into ", groups, " groups"));
+  for (int a = 0; a < Count(window); ++a) {
+    const WindowAxis& axis = window[a];
+    c.Require(Equal(axis.kernel, weights.dim(2 + a)),
+              Message::Of("has a kernel of size ", axis.kernel, ", but weights of size ",
+                          weights.dim(2 + a)));
+    AsExtent(c, x.dim(2 + a) + axis.before + axis.after);
+  }
 }
 
-// [batch, positions..., kernel... * channels]: a copy of every window.
-Tensor Patches(Tensor x, const Window& window, const Argument& fill) {
-  const Tensor windows = Windows(x, window, fill);
-  const Tensor moved = MoveAxis(windows, 1, windows.rank() - 1);
-  return Reshape(moved, Concatenated({moved.dims(0, x.rank() - 1),
-                                      {Product(moved.dims(x.rank() - 1, moved.rank()))}}));
-}
-
-// [kernel... * channels, filters], to match Patches.
+// [kernel... * channels, filters]
 Tensor WeightMatrix(Tensor weights) {
   const int last = weights.rank() - 1;
   return Reshape(MoveAxis(MoveAxis(weights, 1, last), 0, last),
@@ -47,46 +50,66 @@ Dims BatchAndPositions(Tensor x, const Window& window) {
   return dims;
 }
 
-Tensor PaddedWithChannelsLast(Tensor x, const Window& window) {
+Tensor PaddedWithChannelsLast(Tensor x, const Window& window, const Argument& fill = 0) {
   Dims before(x.rank());
   Dims after(x.rank());
   for (int a = 0; a < Count(window); ++a) {
     before[1 + a] = window[a].before;
     after[1 + a] = window[a].after;
   }
-  return Pad(MoveAxis(x, 1, x.rank() - 1), before, after, 0);
+  return Pad(MoveAxis(x, 1, x.rank() - 1), before, after, fill);
 }
 
-// Gives [batch, positions..., filters].
-Tensor ConvolveDense(Tensor x, Tensor weights, const Window& window, int64_t least_depth) {
+// Gives [batch, positions..., filters]. `matrix` is a WeightMatrix.
+Tensor ConvolveDense(Tensor x, const Argument& fill, Tensor matrix, const Window& window,
+                     int64_t least_depth, Tensor (*multiply)(Tensor, Tensor)) {
   const int last = x.rank() - 1;
-  const Tensor matrix = WeightMatrix(weights);
-  Dims taps = weights.dims(2, last + 1);
-  Dim depth = weights.dim(1);
+  // Each tap is a run of `depth` elements.
+  Dims taps;
+  for (const WindowAxis& axis : window) taps.push_back(axis.kernel);
+  Dim depth = x.dim(1);
   if (window.back().dilation == 1) depth = depth * std::exchange(taps.back(), 1);
+  const Dims positions = BatchAndPositions(x, window);
+  const Tensor padded = PaddedWithChannelsLast(x, window, fill);
+  const Tensor lines =
+      Reshape(padded, Concatenated({padded.dims(0, last - 1), {padded.dim(-2) * padded.dim(-1)}}));
+  const Tensor runs = View(lines, Concatenated({positions, taps, {depth}}), [&](Dims i) {
+    for (int a = 0; a < Count(window); ++a)
+      i[1 + a] = i[1 + a] * window[a].stride + i[last + a] * window[a].dilation;
+    i[last - 1] = i[last - 1] * x.dim(1) + i.back();
+    i.resize(last);
+    return i;
+  });
+
   const std::optional<std::vector<int64_t>> tap_shape = AsConstants(taps);
   const int64_t count = tap_shape ? CheckedProduct(*tap_shape).value_or(0) : 0;
   if (count < 1 || count > kMaxMatMuls || (count > 1 && Less(depth, least_depth) == 1))
-    return MatMul(Patches(x, window, 0), matrix);
-
-  const Dims dims = Concatenated({BatchAndPositions(x, window), {depth}});
-  const Tensor padded = PaddedWithChannelsLast(x, window);
-  const Tensor lines =
-      Reshape(padded, Concatenated({padded.dims(0, last - 1), {padded.dim(-2) * padded.dim(-1)}}));
+    return multiply(Reshape(runs, Concatenated({positions, {matrix.dim(0)}})), matrix);
   Tensor sum;
   std::vector<int64_t> tap(window.size());
   for (int64_t t = 0; t < count; ++t, NextIndex(*tap_shape, absl::MakeSpan(tap))) {
-    const Tensor rows = View(lines, dims, [&](Dims i) {
-      for (int a = 0; a < Count(window); ++a)
-        i[1 + a] = i[1 + a] * window[a].stride + tap[a] * window[a].dilation;
-      i[last - 1] = i[last - 1] * weights.dim(1) + i[last];
-      i.pop_back();
-      return i;
-    });
-    const Tensor product = MatMul(rows, Narrow(matrix, 0, t * depth, depth));
+    Tensor rows = runs;
+    for (const int64_t index : tap) rows = SelectAt(rows, last, index);
+    const Tensor product = multiply(rows, Narrow(matrix, 0, t * depth, depth));
     sum = sum ? sum + product : product;
   }
   return sum;
+}
+
+// Gives [batch, positions..., filters], for uint8 inputs and constant int8 weights.
+Tensor ConvolveBytes(const Biased& x, const Biased& weights, const Window& window) {
+  const int last = x.values.rank() - 1;
+  const Tensor matrix = WeightMatrix(weights.values);
+  Tensor window_sums;
+  if (weights.zero) {
+    const Tensor pixel_sums = Sum(Centred({MoveAxis(x.values, 1, last), x.zero}), {last});
+    window_sums =
+        MoveAxis(Pool(ScalarFn::kAdd, MoveAxis(pixel_sums, last, 1), window, false), 1, last);
+  }
+  const Argument fill = x.zero ? Argument(x.zero) : 0;
+  Tensor sums = ConvolveDense(x.values, fill, matrix, window, kLeastByteDepth, MultiplyBytes);
+  if (x.zero) sums = sums - x.zero * ColumnSums(matrix);
+  return weights.zero ? sums - weights.zero * window_sums : sums;
 }
 
 // A plain sum of products, for groups of a few channels and for types without matmul tiles.
@@ -143,7 +166,7 @@ Tensor Dilate(Tensor x, int axis, int64_t step) {
 }  // namespace
 
 Tensor Convolve(Tensor x, Tensor weights, const Window& window, int64_t groups) {
-  CheckChannels(x, weights, groups);
+  CheckShapes(x, weights, window, groups);
   Composer& c = x.composer();
   if (x.dtype() != weights.dtype() || !Accepts(ScalarFn::kMul, x.dtype()))
     c.Fail(Message::Of("cannot convolve ", NameOf(x.dtype()), " with ", NameOf(weights.dtype())));
@@ -151,10 +174,6 @@ Tensor Convolve(Tensor x, Tensor weights, const Window& window, int64_t groups) 
   Dims dims = {x.dim(0)};
   for (int a = 0; a < Count(window); ++a) {
     const WindowAxis& axis = window[a];
-    c.Require(Equal(axis.kernel, weights.dim(2 + a)),
-              Message::Of("has a kernel of size ", axis.kernel, ", but weights of size ",
-                          weights.dim(2 + a)));
-    AsExtent(c, x.dim(2 + a) + axis.before + axis.after);
     axes.push_back({axis.stride, axis.dilation, axis.before, axis.after});
     dims.push_back(CountPositions(c, axis, x.dim(2 + a)));
   }
@@ -187,26 +206,36 @@ Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth
   const Dim filters = FloorDiv(weights.dim(0), groups);
   Tensors parts;
   for (int64_t g = 0; g < groups; ++g) {
-    parts.push_back(ConvolveDense(Narrow(x, 1, g * weights.dim(1), weights.dim(1)),
-                                  Narrow(weights, 0, g * filters, filters), window, least_depth));
+    parts.push_back(ConvolveDense(Narrow(x, 1, g * weights.dim(1), weights.dim(1)), 0,
+                                  WeightMatrix(Narrow(weights, 0, g * filters, filters)), window,
+                                  least_depth, MatMul));
   }
   return Concat(parts, last);
 }
 
 Tensor ConvolveIntegers(Tensor x, Tensor x_zero, Tensor weights, Tensor weight_zero,
                         const Window& window, int64_t groups) {
-  CheckChannels(x, weights, groups);
-  if (groups == 1) {
-    const Tensor patches =
-        Patches(Narrow(x, 1, 0, weights.dim(1)), window, x_zero ? Argument(x_zero) : 0);
-    return MoveAxis(IntegerMatMul(patches, x_zero, WeightMatrix(weights), weight_zero),
-                    x.rank() - 1, 1);
-  }
-  const auto centred = [](Tensor values, Tensor zero) {
-    return zero ? Cast(values, DType::kI32) - AlongAxis(Cast(zero, DType::kI32), 0, values.rank())
-                : Cast(values, DType::kI32);
+  CheckShapes(x, weights, window, groups);
+  const auto one_or_vector = [](Tensor zero) {
+    return zero ? Reshape(zero, zero.size() == 1 ? Dims() : Dims{zero.size()}) : zero;
   };
-  return Convolve(centred(x, x_zero), centred(weights, weight_zero), window, groups);
+  if (groups == 1 && IsByte(x) && IsByte(weights) && ir::IsConstant(weights.value()) &&
+      (!x_zero || x_zero.size() == 1) && !x.composer().failed()) {
+    const Biased inputs = {Narrow(x, 1, 0, weights.dim(1)), one_or_vector(x_zero)};
+    return MoveAxis(
+        ConvolveBytes(Recode(inputs, DType::kU8),
+                      Recode({weights, one_or_vector(weight_zero)}, DType::kI8), window),
+        x.rank() - 1, 1);
+  }
+  // float32 multiplies faster, and is exact while the sums stay below 2^24.
+  const bool is_short = IsByte(x) && IsByte(weights) &&
+                        LessEqual(Product(weights.dims(1, x.rank())), (1 << 24) / 255 / 255) == 1;
+  const auto centred = [&](Tensor values, Tensor zero) {
+    return Cast(Centred({values, zero ? AlongAxis(zero, 0, values.rank()) : zero}),
+                is_short ? DType::kF32 : DType::kI32);
+  };
+  return Cast(Convolve(centred(x, x_zero), centred(weights, weight_zero), window, groups),
+              DType::kI32);
 }
 
 // Output position stride * q + r takes only the taps r, r + stride, ..., so each phase r is a

@@ -1,61 +1,15 @@
 #include "compiler/ops/linear.h"
 
+#include "compiler/ops/bytes.h"
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/shape.h"
 #include "ir/analysis.h"
-#include "ir/core/weight_formats.h"
 
 namespace limber::ops {
 namespace {
 
 Tensor WithDepth(Tensor x, int axis, const Dim& depth) {
   return x.dim(axis) == depth ? x : ViewAlong(x, axis, depth, [](const Dim& i) { return i; });
-}
-
-// Stands for values - zero. The zero point may be left out.
-struct Biased {
-  Tensor values, zero;
-};
-
-Tensor Centred(const Biased& x) {
-  return x.zero ? Cast(x.values, DType::kI32) - Cast(x.zero, DType::kI32)
-                : Cast(x.values, DType::kI32);
-}
-
-// The same numbers as int8 or uint8, with an int32 zero point unless it is 0.
-Biased Recode(const Biased& x, DType type) {
-  const int shift = x.values.dtype() == type ? 0 : type == DType::kU8 ? 128 : -128;
-  const Tensor zero =
-      (x.zero ? Cast(x.zero, DType::kI32) : Full(x.values.composer(), DType::kI32, {}, 0)) + shift;
-  return {shift == 0 ? x.values : Cast(x.values, type) + shift,
-          ir::IsSplatOf(zero.value(), 0) ? Tensor() : zero};
-}
-
-Tensor PadToWholeSteps(Tensor x, int axis) {
-  Dims after(x.rank());
-  after[axis] = FloorMod(0 - x.dim(axis), WeightFormatOf(DType::kI8).depth_of_step);
-  return Pad(x, Dims(x.rank()), after, 0);
-}
-
-// The builder folds a product much faster than a sum, but only up to a size.
-Tensor ColumnSums(Tensor weights) {
-  Composer& c = weights.composer();
-  const Tensor ones = Full(c, DType::kU8, {1, weights.dim(0)}, 1);
-  const Tensor sums = weights.With(c.MatMul(ones.value(), weights.value()));
-  return ir::IsConstant(sums.value()) ? sums : Sum(Cast(weights, DType::kI32), {0});
-}
-
-// Multiplies uint8 by constant int8 as they are, and settles the zero points afterwards. Gives a
-// null tensor if the weights do not fold.
-Tensor MultiplyBytes(const Biased& rows, const Biased& weights) {
-  const Tensor padded = PadToWholeSteps(weights.values, 0);
-  if (!ir::IsConstant(padded.value())) return {};
-  const int depth_axis = rows.values.rank() - 1;
-  Tensor product = padded.With(
-      padded.composer().MatMul(PadToWholeSteps(rows.values, depth_axis).value(), padded.value()));
-  if (rows.zero) product = product - rows.zero * SelectAt(ColumnSums(padded), 0, 0);
-  if (weights.zero) product = product - weights.zero * Sum(Centred(rows), {depth_axis});
-  return product;
 }
 
 }  // namespace
@@ -99,17 +53,19 @@ Tensor MatMul(Tensor a, Tensor b) {
 Tensor IntegerMatMul(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero) {
   const bool has_weights = b.rank() == 2 && a.rank() > 0 && ir::IsConstant(b.value()) &&
                            a.dim(-1) == b.dim(0) && b.size() != 0;
-  const auto is_byte = [](Tensor x) { return x.dtype() == DType::kI8 || x.dtype() == DType::kU8; };
   const auto is_one_along = [](Tensor zero, int axis) {
     return !zero || zero.rank() < -axis || zero.dim(axis) == 1;
   };
-  if (has_weights && is_byte(a) && is_byte(b) && is_one_along(a_zero, -1) &&
-      is_one_along(b_zero, -2)) {
-    const Biased weights = Recode({b, b_zero}, DType::kI8);
-    if (const Tensor product = MultiplyBytes(Recode({a, a_zero}, DType::kU8), weights))
-      return product;
-  }
-  return MatMul(Centred({a, a_zero}), Centred({b, b_zero}));
+  if (!has_weights || !IsByte(a) || !IsByte(b) || !is_one_along(a_zero, -1) ||
+      !is_one_along(b_zero, -2))
+    return MatMul(Centred({a, a_zero}), Centred({b, b_zero}));
+  const Biased rows = Recode({a, a_zero}, DType::kU8);
+  const Biased weights = Recode({b, b_zero}, DType::kI8);
+  // Before the product, so that it is the product that shares a kernel with the rest.
+  const Tensor row_sums = weights.zero ? Sum(Centred(rows), {a.rank() - 1}) : Tensor();
+  Tensor product = MultiplyBytes(rows.values, weights.values);
+  if (rows.zero) product = product - rows.zero * ColumnSums(weights.values);
+  return weights.zero ? product - weights.zero * row_sums : product;
 }
 
 Tensor Dense(Tensor x, Tensor weights, Tensor bias) {

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "compiler/onnx/op_table.h"
+#include "compiler/ops/bytes.h"
 #include "compiler/ops/convolution.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/quantize.h"
 #include "compiler/ops/shape.h"
+#include "ir/analysis.h"
 
 namespace limber::onnx {
 namespace {
@@ -67,9 +69,28 @@ Tensor WithBias(Tensor y, Tensor bias) {
   return bias ? y + AlongAxis(Conform(bias, {y.dim(1)}, "its bias"), 1, y.rank()) : y;
 }
 
-absl::Status Conv(Node& n) {
+// In 8 bits if the input and the weights come straight from DequantizeLinear, with one scale for
+// the first, and at most one for each filter of the second.
+absl::StatusOr<Tensor> ConvolveInputs(const Node& n) {
   ASSIGN_OR_RETURN(const Convolution conv, ReadConvolution(n, 1));
-  return n.Give(WithBias(Convolve(conv.x, conv.weights, conv.window, conv.groups), n[2]));
+  const std::optional<ops::Quantized>& x = n.ItemAt(0).quantized;
+  const std::optional<ops::Quantized>& w = n.ItemAt(1).quantized;
+  const auto is_one = [](Tensor parameter) { return !parameter || parameter.rank() == 0; };
+  const auto is_per_filter = [&](Tensor parameter) {
+    return is_one(parameter) || parameter.size() == parameter.dim(0);
+  };
+  const bool is_in_bytes = x && w && conv.groups == 1 && IsByte(x->values) && IsByte(w->values) &&
+                           ir::IsConstant(w->values.value()) && is_one(x->scale) &&
+                           is_one(x->zero) && is_per_filter(w->scale) && is_per_filter(w->zero) &&
+                           x->scale.dtype() == conv.x.dtype();
+  if (!is_in_bytes) return WithBias(Convolve(conv.x, conv.weights, conv.window, conv.groups), n[2]);
+  const Tensor sums = ConvolveIntegers(x->values, x->zero, w->values, w->zero, conv.window, 1);
+  return WithBias(Dequantize(sums, x->scale * AlongAxis(w->scale, 1, sums.rank()), {}), n[2]);
+}
+
+absl::Status Conv(Node& n) {
+  ASSIGN_OR_RETURN(const Tensor y, ConvolveInputs(n));
+  return n.Give(y);
 }
 
 absl::Status ConvInteger(Node& n) {
