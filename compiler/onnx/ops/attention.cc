@@ -1,3 +1,5 @@
+#include "compiler/ops/attention.h"
+
 #include <algorithm>
 #include <limits>
 
@@ -10,8 +12,6 @@
 namespace limber::onnx {
 namespace {
 
-using ops::Concatenated;
-
 constexpr double kMasked = -std::numeric_limits<double>::infinity();
 
 // [batch, heads, length, depth], from that or from [batch, length, heads * depth].
@@ -21,27 +21,13 @@ absl::StatusOr<Tensor> InputByHead(const Node& n, int input, const std::string& 
   if (x.rank() == 4) return x;
   if (heads < 1 || heads > kMaxExtent)
     return Invalid("needs ", heads_attribute, " for an input of rank 3");
-  return MoveAxis(
-      ReshapeInferring(x, {x.dim(0), x.dim(1), heads, FloorDiv(x.dim(2), heads)}, false), 2, 1);
+  return SplitHeads(x, heads);
 }
 
 // The inverse, if the first input had rank 3.
-Tensor LikeFirstInput(const Node& n, Tensor y) {
-  return n[0].rank() == 4 ? y
-                          : Reshape(MoveAxis(y, 1, 2), {y.dim(0), y.dim(2), y.dim(1) * y.dim(3)});
-}
+Tensor LikeFirstInput(const Node& n, Tensor y) { return n[0].rank() == 4 ? y : MergeHeads(y); }
 
-// Each group of heads of `a` shares one head of `b`, which is read in place.
-Tensor GroupedMatMul(Tensor a, Tensor b) {
-  const Dim group = FloorDiv(a.dim(1), b.dim(1));
-  if (a.dim(1) == b.dim(1)) return MatMul(a, b);
-  a.composer().Require(
-      Equal(group * b.dim(1), a.dim(1)),
-      Message::Of("cannot share ", b.dim(1), " key heads among ", a.dim(1), " query heads"));
-  const Tensor product =
-      MatMul(Reshape(a, {a.dim(0), b.dim(1), group, a.dim(2), a.dim(3)}), Unsqueeze(b, 2));
-  return Reshape(product, {product.dim(0), a.dim(1), a.dim(2), b.dim(3)});
-}
+Tensor GroupedMatMul(Tensor a, Tensor b) { return MatMul(a, RepeatHeads(b, a.dim(1))); }
 
 // Which keys each query sees. Both tensors broadcast to the scores, and either may be left out.
 struct Visibility {
@@ -114,10 +100,6 @@ absl::StatusOr<Tensor> WithPast(const Node& n, Tensor x, int past_input) {
   if (!n.HasInput(4) && !n.HasInput(5)) return x;
   ASSIGN_OR_RETURN(const Tensor past, n.InputOfRank(past_input, 4, 4));
   return ops::Concat({past, x}, 2);
-}
-
-Tensor InverseRoot(Tensor like, const Dim& depth) {
-  return 1 / Sqrt(Cast(FromDim(like.composer(), depth), like.dtype()));
 }
 
 absl::Status Attention(Node& n) {
@@ -253,23 +235,10 @@ absl::Status RotaryEmbedding(Node& n) {
     c.Require(LessEqual(half, table.dim(-1)),
               Message::Of("needs ", half, " angles for each position, but has ", table.dim(-1)));
     const Tensor angles = Narrow(table, table.rank() - 1, 0, half);
-    cos_and_sin.push_back(Unsqueeze(
-        BroadcastTo(n.HasInput(3) ? Take(angles, n[3], 0) : angles, {x.dim(0), x.dim(2), half}),
-        1));
+    cos_and_sin.push_back(n.HasInput(3) ? Take(angles, n[3], 0) : angles);
   }
-  const bool interleaved = n.Int("interleaved", 0) != 0;
-  const auto part = [&](int which) {
-    return ViewAlong(x, 3, half,
-                     [&](const Dim& i) { return interleaved ? 2 * i + which : i + which * half; });
-  };
-  const Tensor cos = cos_and_sin[0];
-  const Tensor sin = cos_and_sin[1];
-  const Tensor pairs = ops::Stack({cos * part(0) - sin * part(1), sin * part(0) + cos * part(1)},
-                                  interleaved ? 4 : 3);
   return n.Give(
-      LikeFirstInput(n, ops::Concat({Reshape(pairs, Concatenated({x.dims(0, 3), {turned}})),
-                                     Narrow(x, 3, turned, x.dim(3) - turned)},
-                                    3)));
+      LikeFirstInput(n, Rotate(x, cos_and_sin[0], cos_and_sin[1], n.Int("interleaved", 0) != 0)));
 }
 
 constexpr OpRow kRows[] = {
