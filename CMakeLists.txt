@@ -40,7 +40,8 @@ limber_schemas(limber_vm vm/format/program.fbs vm/format/signature.fbs)
 target_compile_options(limber_vm PRIVATE -fno-tree-slp-vectorize)
 limber_library(compiler compiler compiler/ops compiler/passes compiler/fusion compiler/emit
   PUBLIC limber_ir limber_vm)
-limber_library(onnx compiler/onnx compiler/onnx/ops compiler/onnx/proto PUBLIC limber_compiler PRIVATE limber_onnx_proto)
+limber_library(onnx compiler/onnx compiler/onnx/ops compiler/onnx/contrib compiler/onnx/proto
+  PUBLIC limber_compiler PRIVATE limber_onnx_proto)
 limber_library(relay compiler/relay compiler/relay/operators PUBLIC limber_compiler
   PRIVATE nlohmann_json::nlohmann_json)
 add_subdirectory(bindings)

@@ -49,6 +49,19 @@ void Node::Ignore(std::initializer_list<const char*> names) const {
   for (const char* name : names) Find(name);
 }
 
+absl::Status Node::RefuseAttributes(std::initializer_list<const char*> names) const {
+  for (const char* name : names) {
+    if (Int(name, 0) != 0)
+      return Unsupported("has ", name, " = ", Int(name, 0), ", which is not supported");
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Node::RefuseInput(int index, absl::string_view name) const {
+  return HasInput(index) ? Unsupported("has the input ", name, ", which is not supported")
+                         : absl::OkStatus();
+}
+
 absl::Status Node::CheckAllAttributesRead() const {
   Ignore({"consumed_inputs"});  // Many ops had this hint for an allocator, before opset 6.
   for (const auto& [name, attribute] : def_.attributes) {

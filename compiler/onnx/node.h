@@ -57,6 +57,9 @@ class Node {
   // For attributes that cannot affect this node's results.
   void Ignore(std::initializer_list<const char*> names) const;
   absl::Status CheckAllAttributesRead() const;
+  // For features that are not supported: an attribute that is not 0, or an input that is given.
+  absl::Status RefuseAttributes(std::initializer_list<const char*> names) const;
+  absl::Status RefuseInput(int index, absl::string_view name) const;
 
   const Attribute* Find(const std::string& name) const;
   int64_t Int(const std::string& name, int64_t fallback) const;

@@ -7,12 +7,35 @@
 namespace limber::onnx {
 
 const std::vector<OpFamily>& OpFamilies() {
-  static const auto* const families = new std::vector<OpFamily>{
-      ControlFlowOps(),  SequenceOps(),  RecurrentOps(),  LinearOps(),        AttentionOps(),
-      FeedForwardOps(),  WindowOps(),    DeformableOps(), NormalizationOps(), ElementwiseOps(),
-      ExponentialOps(),  ReductionOps(), CreationOps(),   ShapeOps(),         IndexingOps(),
-      QuantizationOps(), PackingOps(),   SignalOps(),     ResizeOps(),        VisionOps(),
-      RandomOps(),       NGramOps(),     FeatureOps(),    PredictorOps(),     TreeOps()};
+  static const auto* const families = new std::vector<OpFamily>{ControlFlowOps(),
+                                                                SequenceOps(),
+                                                                RecurrentOps(),
+                                                                LinearOps(),
+                                                                AttentionOps(),
+                                                                FeedForwardOps(),
+                                                                WindowOps(),
+                                                                DeformableOps(),
+                                                                NormalizationOps(),
+                                                                ElementwiseOps(),
+                                                                ExponentialOps(),
+                                                                ReductionOps(),
+                                                                CreationOps(),
+                                                                ShapeOps(),
+                                                                IndexingOps(),
+                                                                QuantizationOps(),
+                                                                PackingOps(),
+                                                                SignalOps(),
+                                                                ResizeOps(),
+                                                                VisionOps(),
+                                                                RandomOps(),
+                                                                NGramOps(),
+                                                                FeatureOps(),
+                                                                PredictorOps(),
+                                                                TreeOps(),
+                                                                FusedOps(),
+                                                                FusedAttentionOps(),
+                                                                BlockOps(),
+                                                                FusedQuantizationOps()};
   return *families;
 }
 

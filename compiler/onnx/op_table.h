@@ -66,6 +66,10 @@ OpFamily NGramOps();
 OpFamily FeatureOps();
 OpFamily PredictorOps();
 OpFamily TreeOps();
+OpFamily FusedOps();
+OpFamily FusedAttentionOps();
+OpFamily BlockOps();
+OpFamily FusedQuantizationOps();
 
 }  // namespace limber::onnx
 

@@ -31,11 +31,8 @@ constexpr OpSchema kSchemas[] = {
     {"LayerNormalization", 1, 3, 3, "axis:int epsilon:float stash_type:int"},
     {"ThresholdedRelu", 1, 1, 1, "alpha:float"},
 
+#include "compiler/onnx/contrib/schema_table.inc"
 #include "compiler/onnx/schema_table.inc"
-
-    {"com.microsoft::DynamicQuantizeLSTM", 1, 12, 3,
-     "activation_alpha:floats activation_beta:floats activations:strings clip:float "
-     "direction:string hidden_size:int input_forget:int"},
 };
 
 struct AttributeRule {

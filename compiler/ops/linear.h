@@ -14,6 +14,9 @@ Tensor MatMul(Tensor a, Tensor b);
 // of `a` broadcast against its rows, and those of `b` against its columns.
 Tensor IntegerMatMul(Tensor a, Tensor a_zero, Tensor b, Tensor b_zero);
 
+// The bias must broadcast to `x`, or be left out.
+inline Tensor PlusBias(Tensor x, Tensor bias) { return bias ? x + BroadcastTo(bias, x.dims()) : x; }
+
 // x @ transpose(weights) + bias, which may be left out.
 Tensor Dense(Tensor x, Tensor weights, Tensor bias);
 

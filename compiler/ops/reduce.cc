@@ -93,8 +93,12 @@ Tensor LogSoftmax(Tensor x, const Axes& axes) {
 Standardized Standardize(Tensor x, const Axes& axes, double epsilon) {
   const Tensor mean = Mean(x, axes);
   const Tensor centred = x - mean;
-  const Tensor inverse_deviation = 1 / Sqrt(Mean(centred * centred, axes) + epsilon);
+  const Tensor inverse_deviation = InverseRootMeanSquare(centred, axes, epsilon);
   return {centred * inverse_deviation, mean, inverse_deviation};
+}
+
+Tensor InverseRootMeanSquare(Tensor x, const Axes& axes, double epsilon) {
+  return 1 / Sqrt(Mean(x * x, axes) + epsilon);
 }
 
 Tensor Cumulative(ScalarFn fn, Tensor x) {

@@ -36,6 +36,9 @@ struct Standardized {
 // (x - mean) / sqrt(variance + epsilon).
 Standardized Standardize(Tensor x, const Axes& axes, double epsilon);
 
+// 1 / sqrt(mean(x * x) + epsilon).
+Tensor InverseRootMeanSquare(Tensor x, const Axes& axes, double epsilon);
+
 // Running sums or products, for kAdd or kMul, along the middle axis of a rank-3 tensor.
 Tensor Cumulative(ScalarFn fn, Tensor x);
 

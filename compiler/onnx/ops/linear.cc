@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "compiler/onnx/op_table.h"
+#include "compiler/onnx/ops/linear.h"
 #include "compiler/ops/block_weights.h"
 #include "compiler/ops/routine.h"
 #include "compiler/ops/shape.h"
@@ -58,20 +59,8 @@ Tensor Multiply(const Node& n, bool transposes_a, bool transposes_b) {
 }
 
 absl::Status Gemm(Node& n) {
-  ASSIGN_OR_RETURN(const Tensor a, n.opset() < 29 ? n.InputOfRank(0, 2, 2) : n.InputOfRank(0, 1));
-  RETURN_IF_ERROR(n.InputOfRank(1, 2, 2).status());
-  n.Ignore({"broadcast"});  // Without it, C has the product's shape already.
-  const double alpha = n.Float("alpha", 1);
-  const double beta = n.Float("beta", 1);
-  // Integers with other factors are rounded once, at the end.
-  const bool keeps_type = IsFloat(a.dtype()) || (IsWhole(alpha) && IsWhole(beta));
-  const auto term = [&](Tensor x, double factor) {
-    return Scaled(keeps_type ? x : Cast(x, DType::kF64), factor);
-  };
-  Tensor y =
-      term(Multiply(n, n.Int("transA", 0) != 0 && a.rank() > 1, n.Int("transB", 0) != 0), alpha);
-  if (beta != 0 && n.HasInput(2)) y = y + BroadcastTo(term(n[2], beta), y.dims());
-  return n.Give(Cast(y, a.dtype()));
+  ASSIGN_OR_RETURN(const Tensor y, MultiplyAndAdd(n));
+  return n.Give(y);
 }
 
 absl::Status Det(Node& n) {
@@ -92,6 +81,23 @@ constexpr OpRow kRows[] = {
 };
 
 }  // namespace
+
+absl::StatusOr<Tensor> MultiplyAndAdd(const Node& n) {
+  ASSIGN_OR_RETURN(const Tensor a, n.opset() < 29 ? n.InputOfRank(0, 2, 2) : n.InputOfRank(0, 1));
+  RETURN_IF_ERROR(n.InputOfRank(1, 2, 2).status());
+  n.Ignore({"broadcast"});  // Without it, C has the product's shape already.
+  const double alpha = n.Float("alpha", 1);
+  const double beta = n.Float("beta", 1);
+  // Integers with other factors are rounded once, at the end.
+  const bool keeps_type = IsFloat(a.dtype()) || (IsWhole(alpha) && IsWhole(beta));
+  const auto term = [&](Tensor x, double factor) {
+    return Scaled(keeps_type ? x : Cast(x, DType::kF64), factor);
+  };
+  Tensor y =
+      term(Multiply(n, n.Int("transA", 0) != 0 && a.rank() > 1, n.Int("transB", 0) != 0), alpha);
+  if (beta != 0 && n.HasInput(2)) y = y + BroadcastTo(term(n[2], beta), y.dims());
+  return Cast(y, a.dtype());
+}
 
 OpFamily LinearOps() { return {"Linear algebra", kRows}; }
 

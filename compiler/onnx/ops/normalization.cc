@@ -64,8 +64,9 @@ absl::Status LayerNormalization(Node& n) {
 absl::Status RMSNormalization(Node& n) {
   ASSIGN_OR_RETURN(const Tensor x, Stashed(n));
   ASSIGN_OR_RETURN(const int axis, n.Axis(-1, x.rank()));
-  const Tensor unit = x * (1 / Sqrt(Mean(x * x, AxisRange(axis, x.rank())) + Epsilon(n)));
-  return n.Give(Cast(ScaleAndShift(Cast(unit, Widen(n[1]).dtype()), n[1], {}), n[1].dtype()));
+  const Tensor inverse_root = InverseRootMeanSquare(x, AxisRange(axis, x.rank()), Epsilon(n));
+  const Tensor unit = Cast(x * inverse_root, Widen(n[1]).dtype());
+  return n.Give({Cast(ScaleAndShift(unit, n[1], {}), n[1].dtype()), inverse_root});
 }
 
 // Between opsets 7 and 14, only its outputs show a BatchNormalization's mode.
@@ -221,6 +222,7 @@ constexpr OpRow kRows[] = {
     {"MeanVarianceNormalization", MeanVarianceNormalization, 1},
     {"NegativeLogLikelihoodLoss", NegativeLogLikelihoodLoss, 2},
     {"RMSNormalization", RMSNormalization, 2, Takes::kTensors},
+    {"SimplifiedLayerNormalization", RMSNormalization, 2, Takes::kTensors},
     {"Softmax", OverAxis<ops::Softmax>, 1},
     {"SoftmaxCrossEntropyLoss", SoftmaxCrossEntropyLoss, 2},
 };

@@ -77,6 +77,8 @@ constexpr OpRow kRows[] = {
      [](Node& n) { return n.Give(IntegerMatMul(n[0], ForRows(n[2]), n[1], n[3])); }, 2},
     {"QLinearMatMul", QLinearMatMul, 8},
     {"QuantizeLinear", QuantizeLinear, 2, Takes::kTensors},
+    {"com.microsoft::DequantizeLinear", DequantizeLinear, 2, Takes::kCodes},
+    {"com.microsoft::QuantizeLinear", QuantizeLinear, 2, Takes::kTensors},
 };
 
 }  // namespace

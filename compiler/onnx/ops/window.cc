@@ -69,25 +69,6 @@ Tensor WithBias(Tensor y, Tensor bias) {
   return bias ? y + AlongAxis(Conform(bias, {y.dim(1)}, "its bias"), 1, y.rank()) : y;
 }
 
-// In 8 bits if the input and the weights come straight from DequantizeLinear, with one scale for
-// the first, and at most one for each filter of the second.
-absl::StatusOr<Tensor> ConvolveInputs(const Node& n) {
-  ASSIGN_OR_RETURN(const Convolution conv, ReadConvolution(n, 1));
-  const std::optional<ops::Quantized>& x = n.ItemAt(0).quantized;
-  const std::optional<ops::Quantized>& w = n.ItemAt(1).quantized;
-  const auto is_one = [](Tensor parameter) { return !parameter || parameter.rank() == 0; };
-  const auto is_per_filter = [&](Tensor parameter) {
-    return is_one(parameter) || parameter.size() == parameter.dim(0);
-  };
-  const bool is_in_bytes = x && w && conv.groups == 1 && IsByte(x->values) && IsByte(w->values) &&
-                           ir::IsConstant(w->values.value()) && is_one(x->scale) &&
-                           is_one(x->zero) && is_per_filter(w->scale) && is_per_filter(w->zero) &&
-                           x->scale.dtype() == conv.x.dtype();
-  if (!is_in_bytes) return WithBias(Convolve(conv.x, conv.weights, conv.window, conv.groups), n[2]);
-  const Tensor sums = ConvolveIntegers(x->values, x->zero, w->values, w->zero, conv.window, 1);
-  return WithBias(Dequantize(sums, x->scale * AlongAxis(w->scale, 1, sums.rank()), {}), n[2]);
-}
-
 absl::Status Conv(Node& n) {
   ASSIGN_OR_RETURN(const Tensor y, ConvolveInputs(n));
   return n.Give(y);
@@ -161,8 +142,8 @@ absl::Status MaxPool(Node& n) {
 }
 
 absl::Status AveragePool(Node& n) {
-  ASSIGN_OR_RETURN(const Window window, ReadPoolWindow(n));
-  return n.Give(AveragePool(n[0], window, RoundsUp(n), n.Int("count_include_pad", 0) != 0));
+  ASSIGN_OR_RETURN(const Tensor y, AverageWindows(n, n[0]));
+  return n.Give(y);
 }
 
 Tensor LpNorm(const Node& n, absl::FunctionRef<Tensor(Tensor)> sum) {
@@ -256,6 +237,31 @@ absl::StatusOr<Window> ReadWindow(const Node& n, const Dims& kernel) {
     window.push_back({kernel[a], strides[a], dilations[a], pads[a], pads[count + a]});
   }
   return window;
+}
+
+// In 8 bits if the input and the weights come straight from DequantizeLinear, with one scale for
+// the first, and at most one for each filter of the second.
+absl::StatusOr<Tensor> ConvolveInputs(const Node& n) {
+  ASSIGN_OR_RETURN(const Convolution conv, ReadConvolution(n, 1));
+  const std::optional<ops::Quantized>& x = n.ItemAt(0).quantized;
+  const std::optional<ops::Quantized>& w = n.ItemAt(1).quantized;
+  const auto is_one = [](Tensor parameter) { return !parameter || parameter.rank() == 0; };
+  const auto is_per_filter = [&](Tensor parameter) {
+    return is_one(parameter) || parameter.size() == parameter.dim(0);
+  };
+  const bool is_in_bytes = x && w && conv.groups == 1 && IsByte(x->values) && IsByte(w->values) &&
+                           ir::IsConstant(w->values.value()) && is_one(x->scale) &&
+                           is_one(x->zero) && is_per_filter(w->scale) && is_per_filter(w->zero) &&
+                           x->scale.dtype() == conv.x.dtype();
+  if (!is_in_bytes) return WithBias(Convolve(conv.x, conv.weights, conv.window, conv.groups), n[2]);
+  const Tensor sums = ConvolveIntegers(x->values, x->zero, w->values, w->zero, conv.window, 1);
+  return WithBias(Dequantize(sums, x->scale * AlongAxis(w->scale, 1, sums.rank()), {}), n[2]);
+}
+
+absl::StatusOr<Tensor> AverageWindows(const Node& n, Tensor x) {
+  ASSIGN_OR_RETURN(const Dims kernel, KernelShape(n));
+  ASSIGN_OR_RETURN(const Window window, ReadWindowOver(n, x, kernel));
+  return AveragePool(x, window, RoundsUp(n), n.Int("count_include_pad", 0) != 0);
 }
 
 OpFamily WindowOps() { return {"Convolution and pooling", kRows}; }

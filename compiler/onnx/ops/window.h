@@ -11,6 +11,10 @@ namespace limber::onnx {
 // The strides, dilations and explicit padding. Any `kernel_shape` must agree with the kernel.
 absl::StatusOr<ops::Window> ReadWindow(const Node& n, const Dims& kernel);
 
+// What Conv and AveragePool give.
+absl::StatusOr<Tensor> ConvolveInputs(const Node& n);
+absl::StatusOr<Tensor> AverageWindows(const Node& n, Tensor x);
+
 }  // namespace limber::onnx
 
 #endif  // LIMBER_COMPILER_ONNX_OPS_WINDOW_H_
