@@ -46,8 +46,8 @@ constexpr Pass kBeforeFusion[] = {
     // Attention is plain to see only once the reshapes around its heads have cancelled.
     {"specialize", Call<passes::SpecializeForUsualSizes>},
     {"recognize_attention", Call<passes::RecognizeAttention>},
-    kOfferComposites,
     {"read_caches", Call<passes::ReadCachesInPlace>},
+    kOfferComposites,
     {"defer_division", Call<passes::DeferDivision>},
     kSimplify,
     kHoist,

@@ -1,5 +1,7 @@
 #include "compiler/target_info.h"
 
+#include "compiler/ops/attention.h"
+#include "ir/analysis.h"
 #include "ir/core/dim_math.h"
 
 namespace limber {
@@ -20,9 +22,22 @@ bool SuitsFft(const Dim& length) {
   return rest == 1;
 }
 
-ir::Value* TakeOnCpu(ir::Builder& builder, const ir::Op& composite) {
-  const auto fourier = composite.As<ir::FourierOp>();
-  if (!fourier || !SuitsFft(fourier.length())) return nullptr;
+// The scores of a few queries, as in a decoder's step, take little memory, and as plain products
+// they stay open to the passes over loops.
+constexpr int64_t kLeastTiledQueries = 8;
+
+ir::Value* TakeAttention(ir::Builder& builder, ir::AttentionOp attention) {
+  const Dims& queries = attention.queries()->dims();
+  if (queries.size() < 2 || Less(queries[queries.size() - 2], kLeastTiledQueries) == 1 ||
+      ir::IsConstant(attention.keys()) || ir::IsConstant(attention.values()))
+    return nullptr;
+  return builder.CreateOne(ir::MixOp::Make(ops::ScoresOf(builder, attention), attention.values(),
+                                           attention.zeroes_nan()),
+                           attention.result()->type);
+}
+
+ir::Value* TakeFourier(ir::Builder& builder, ir::FourierOp fourier) {
+  if (!SuitsFft(fourier.length())) return nullptr;
   const absl::Span<const Dim> dims = fourier.signal()->dims();
   const Dims parameters = {Product(dims.first(dims.size() - 2)),
                            dims[dims.size() - 2],
@@ -32,6 +47,13 @@ ir::Value* TakeOnCpu(ir::Builder& builder, const ir::Op& composite) {
                            fourier.is_inverse()};
   return builder.CreateOne(ir::RoutineOp::Make(Routine::kFourier, {fourier.signal()}, parameters),
                            fourier.result()->type);
+}
+
+ir::Value* TakeOnCpu(ir::Builder& builder, const ir::Op& composite) {
+  if (const auto attention = composite.As<ir::AttentionOp>())
+    return TakeAttention(builder, attention);
+  if (const auto fourier = composite.As<ir::FourierOp>()) return TakeFourier(builder, fourier);
+  return nullptr;
 }
 
 ir::Value* TakeNothing(ir::Builder& /*builder*/, const ir::Op& /*composite*/) { return nullptr; }

@@ -10,7 +10,7 @@ namespace limber::ir {
 #define LIMBER_IR_OPS(X) \
   X(Constant) X(Undefined) X(Precomputed) \
   X(Iota) X(FromDims) X(Map) X(View) X(Reshape) X(Concat) \
-  X(Pad) X(Gather) X(Scatter) X(Reduce) X(MatMul) X(Routine) \
+  X(Pad) X(Gather) X(Scatter) X(Reduce) X(MatMul) X(Mix) X(Routine) \
   X(Convolution) X(Attention) X(Fourier) \
   X(Read) X(Let) X(Check) X(CheckElements) \
   X(Pack) X(Unpack) X(Tag) X(ListLength) X(ListGet) X(ListInsert) \

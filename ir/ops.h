@@ -206,6 +206,19 @@ struct MatMulOp : Handle<OpKind::kMatMul> {
   bool is_batched() const { return rhs()->rank() > 2; }
 };
 
+// softmax(scores) @ values in float32, with the softmax along the last axis. It is a kernel of its
+// own, into which the scores are fused, so that they need never be in memory.
+struct MixOp : Handle<OpKind::kMix> {
+  static constexpr OpRow kRow = {"mix", Role::kFusible, 2, 1};
+  using Handle::Handle;
+  static Op Make(Value* scores, Value* values, bool zeroes_nan) {
+    return {kKind, {scores, values}, {zeroes_nan}};
+  }
+  Value* scores() const { return operand(0); }
+  Value* values() const { return operand(1); }
+  bool zeroes_nan() const { return dim(0) != 0; }  // As for attention.
+};
+
 // It is printed as the routine's name.
 struct RoutineOp : Handle<OpKind::kRoutine> {
   static constexpr OpRow kRow = {"routine", Role::kLibrary, kAnyNumber, kAnyNumber};

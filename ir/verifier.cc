@@ -124,6 +124,11 @@ bool Fits(MatMulOp matmul) {
   return ProductDims(matmul.lhs()->dims(), rhs) == matmul.result()->dims();
 }
 
+bool Fits(MixOp mix) {
+  return mix.scores()->dtype() == DType::kF32 && mix.values()->dtype() == DType::kF32 &&
+         ProductDims(mix.scores()->dims(), mix.values()->dims()) == mix.result()->dims();
+}
+
 bool Fits(ConvolutionOp convolution) {
   const int rank = Count(convolution.axes()) + 2;
   return convolution.image()->rank() == rank && convolution.weights()->rank() == rank &&

@@ -19,6 +19,7 @@ std::vector<int> InputsOf(const Node& node) {
 }
 
 std::vector<int> RootsOf(const Kernel& kernel) {
+  if (kernel.mixing) return {kernel.mixing->scores};
   std::vector<int> roots;
   for (const Store& store : kernel.stores) {
     roots.push_back(store.value);
@@ -78,6 +79,12 @@ bool NeedsMathLibrary(ScalarFn fn, DType result) {
   if (!IsFloat(result) || !InfoOf(fn).is_costly || fn == kDiv || fn == kSqrt) return false;
   const bool is_inline = fn == kExp || fn == kLog || fn == kTanh || fn == kSigmoid || fn == kErf;
   return !is_inline || result != DType::kF32;
+}
+
+bool SharesWeights(const Kernel& kernel) {
+  return std::ranges::all_of(kernel.products, [](const Product& product) {
+    return std::ranges::all_of(product.rhs.row_strides, [](const Size& s) { return s.Is(0); });
+  });
 }
 
 bool IsOrdered(const Kernel& kernel) {

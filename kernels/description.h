@@ -126,6 +126,20 @@ struct Product {
 // Such a pair times any two uint8 fits an int16, in which AVX2 multiplies bytes fastest.
 inline constexpr int kMaxSmallPair = 128;
 
+// What attention does with its scores, which are a float32 node. For each row and each j < width:
+//
+//   out[row, j] = sum over the columns of softmax(scores[row])[column] * values[row, column, j]
+//
+// Both matrices are contiguous along j. Values whose weight is 0 need not be read.
+struct Mixing {
+  int scores = 0;
+  Size width = {};
+  Matrix values = {};
+  Size value_stride = {};  // From one column to the next.
+  Matrix out = {};
+  bool zeroes_nan = false;  // Whether a row whose softmax is NaN gives zeros.
+};
+
 inline constexpr int kMaxVariables = 64;
 inline constexpr int kMaxProducts = 16;
 inline constexpr int kMaxNodes = 4096;
@@ -145,6 +159,8 @@ struct Kernel {
   std::vector<Node> nodes;
   std::vector<Store> stores;
   std::vector<Product> products;
+  // In place of any stores. The kernel then has at most one product, which is strided.
+  std::optional<Mixing> mixing = {};
 };
 
 inline const WeightFormat& FormatOf(const Kernel& kernel, const Product& product) {
@@ -166,7 +182,7 @@ inline absl::Span<const Size> RowExtentsOf(const Kernel& kernel) {
 // The nodes whose values `node` is computed from.
 std::vector<int> InputsOf(const Node& node);
 
-// The nodes that the stores use.
+// The nodes that the stores or the mixing use.
 std::vector<int> RootsOf(const Kernel& kernel);
 
 // In order, the nodes that must be computed to have `roots`, given those that are at hand.
@@ -186,6 +202,9 @@ bool IsContiguousAlong(const Kernel& kernel, absl::Span<const VariableSet> free,
 
 // Whether generated code has no instructions of its own for the function, and calls the C library.
 bool NeedsMathLibrary(ScalarFn fn, DType result);
+
+// Whether all rows have the same right-hand sides.
+bool SharesWeights(const Kernel& kernel);
 
 // Whether two points may store to one element, so that they must be visited in order.
 bool IsOrdered(const Kernel& kernel);

@@ -22,6 +22,10 @@ Footprint::Footprint(const Kernel& kernel) : kernel_(kernel), static_bytes_(kern
   }
   for (const Store& store : kernel.stores) Add(store.access);
   const Size columns = kernel.extents[kernel.rank - 1];
+  if (const std::optional<Mixing>& mixing = kernel.mixing) {
+    Add(mixing->values, {{columns, mixing->value_stride}, {mixing->width, {1}}});
+    Add(mixing->out, {{mixing->width, {1}}});
+  }
   for (const Product& product : kernel.products) {
     Add(product.lhs, {{product.depth, {1}}});
     if (product.layout == Layout::kStrided) {
@@ -87,7 +91,9 @@ std::optional<Domain> Footprint::Check(const Launch& launch) const {
     if (extent <= 0) return Domain{0, 0};
     fits &= !__builtin_mul_overflow(domain.rows, extent, &domain.rows);
   }
-  if (domain.columns <= 0) return Domain{0, 0};
+  // To mix no columns is to write zeros.
+  if (domain.columns <= 0 && !kernel_.mixing) return Domain{0, 0};
+  domain.columns = std::max<int64_t>(domain.columns, 0);
   fits &= domain.rows <= kMaxTensorBytes;
   for (size_t b = 0; b < static_bytes_.size(); ++b)
     if (static_bytes_[b] > launch.buffer_bytes[b]) return std::nullopt;
@@ -120,6 +126,13 @@ Work EstimateWork(const Kernel& kernel, const Launch& launch) {
     work.operations += 2 * multiplications;
     touched[product.rhs.buffer] += multiplications;
     touched[product.lhs.buffer] += multiplications / size(kernel.extents[kernel.rank - 1]);
+  }
+  if (const std::optional<Mixing>& mixing = kernel.mixing) {
+    const double multiplications =
+        points(~VariableSet{0} >> (kMaxVariables - kernel.rank)) * size(mixing->width);
+    work.operations += 2 * multiplications;
+    touched[mixing->values.buffer] += multiplications;
+    touched[mixing->out.buffer] += multiplications;
   }
   for (const Store& store : kernel.stores)
     touched[store.access.buffer] += points(~VariableSet{0} >> (kMaxVariables - kernel.rank));

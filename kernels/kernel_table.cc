@@ -38,9 +38,10 @@ class Writer {
     const auto nodes = WriteAll(kernel.nodes);
     const auto stores = WriteAll(kernel.stores);
     const auto products = WriteAll(kernel.products);
+    const auto mixing = kernel.mixing ? Write(*kernel.mixing) : 0;
     return schema::CreateKernel(out_, buffers, kernel.num_outputs, kernel.num_parameters,
                                 NumberOf(kernel.routine), extents, kernel.rank, nodes, stores,
-                                products);
+                                products, mixing);
   }
 
  private:
@@ -87,6 +88,13 @@ class Writer {
         product.skips_zeros, product.has_small_pairs, product.block);
   }
 
+  flatbuffers::Offset<schema::Mixing> Write(const Mixing& mixing) {
+    const auto values = Write(mixing.values);
+    const auto out = Write(mixing.out);
+    return schema::CreateMixing(out_, mixing.scores, SizeField(mixing.width).get(), values,
+                                SizeField(mixing.value_stride).get(), out, mixing.zeroes_nan);
+  }
+
   template <typename T>
   auto WriteAll(const std::vector<T>& items)
       -> flatbuffers::Offset<flatbuffers::Vector<decltype(Write(items[0]))>> {
@@ -110,7 +118,8 @@ class Reader {
             .rank = kernel->rank(),
             .nodes = ReadAll<Node>(kernel->nodes()),
             .stores = ReadAll<Store>(kernel->stores()),
-            .products = ReadAll<Product>(kernel->products())};
+            .products = ReadAll<Product>(kernel->products()),
+            .mixing = kernel->mixing() ? std::optional(Read(kernel->mixing())) : std::nullopt};
   }
 
  private:
@@ -159,6 +168,12 @@ class Reader {
             .skips_zeros = product->skips_zeros(),
             .has_small_pairs = product->has_small_pairs(),
             .block = product->block()};
+  }
+
+  Mixing Read(const schema::Mixing* mixing) {
+    return {mixing->scores(),       Read(mixing->width()),
+            Read(mixing->values()), Read(mixing->value_stride()),
+            Read(mixing->out()),    mixing->zeroes_nan()};
   }
 
   template <typename T, typename Item>

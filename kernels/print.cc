@@ -70,6 +70,7 @@ std::string Summarize(const Kernel& kernel) {
     if (node.kind == NodeKind::kApply && InfoOf(node.fn).is_costly && IsFloat(node.type))
       add(InfoOf(node.fn).name);
   }
+  if (kernel.mixing) add("softmax_matmul");
   if (words.empty()) add(IsOrdered(kernel) ? "scatter" : "map");
   const std::string domain =
       absl::StrJoin(kernel.extents.begin(), kernel.extents.begin() + kernel.rank, "x",
@@ -117,6 +118,13 @@ std::string Print(const Kernel& kernel) {
     absl::StrAppend(&text, "    ", Text(kernel, store.access), " ",
                     store.combine ? InfoOf(*store.combine).name : "", "= ",
                     NameOfNode(kernel, store.value), "\n");
+  }
+  if (const std::optional<Mixing>& mixing = kernel.mixing) {
+    const std::string column = absl::StrCat("v", kernel.rank - 1);
+    absl::StrAppend(&text, "    ", Text(mixing->out, "(j < " + Text(mixing->width) + ")"),
+                    " = sum(", column, ") softmax(", NameOfNode(kernel, mixing->scores), ") * ",
+                    Text(mixing->values, column + "*" + Text(mixing->value_stride) + " + j"),
+                    mixing->zeroes_nan ? ", or 0 for NaN" : "", "\n");
   }
   return text;
 }

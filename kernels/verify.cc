@@ -26,7 +26,7 @@ class Verifier {
     }
     if (k.routine) {
       const bool is_bare = k.rank == 0 && k.extents.empty() && k.nodes.empty() &&
-                           k.stores.empty() && k.products.empty();
+                           k.stores.empty() && k.products.empty() && !k.mixing;
       return is_bare && FitsRoutine(k) ? absl::OkStatus() : Invalid("it misuses a routine");
     }
     if (Count(k.extents) > kMaxVariables || !Below(k.rank - int64_t{1}, Count(k.extents)) ||
@@ -41,6 +41,7 @@ class Verifier {
       ++num_defined_;
     }
     free_ = FreeVariables(k);
+    if (k.mixing && !Fits(*k.mixing)) return Invalid("its mixing is malformed");
     return AllFit(k.stores) ? absl::OkStatus() : Invalid("a store is malformed");
   }
 
@@ -131,6 +132,18 @@ class Verifier {
                node.type == FormatOf(kernel_, kernel_.products[node.value]).sums;
     }
     return false;
+  }
+
+  bool Fits(const Mixing& mixing) {
+    const auto holds_floats = [&](const Matrix& matrix) {
+      return Fits(matrix) && kernel_.buffers[matrix.buffer] == DType::kF32;
+    };
+    const std::vector<Product>& products = kernel_.products;
+    return kernel_.stores.empty() && products.size() <= 1 &&
+           (products.empty() || products.front().layout == Layout::kStrided) &&
+           Has(mixing.scores, DType::kF32) && free_[mixing.scores] >> (kernel_.rank - 1) <= 1 &&
+           Fits(mixing.width) && Fits(mixing.value_stride) && holds_floats(mixing.values) &&
+           holds_floats(mixing.out) && mixing.out.buffer < kernel_.num_outputs;
   }
 
   bool Fits(const Store& store) {

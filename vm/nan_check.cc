@@ -29,6 +29,8 @@ absl::Status NanCheck::KernelFinished(int site_index, const kernels::Launch& lau
   if (kernel.routine) return Invalid(Printable(program_.sources[site.source]), " makes a NaN");
   // This also clears a kernel that writes only part of its output, where the rest is still garbage.
   const std::optional<int> node = kernels::TraceNan(kernel, launch);
+  if (!node && kernel.mixing)
+    return Invalid(Printable(program_.sources[site.source]), " makes a NaN");
   if (!node) return absl::OkStatus();
   if (kernel.nodes[*node].kind == kernels::NodeKind::kLoad) {
     return Invalid(Printable(program_.sources[site.source]),

@@ -53,12 +53,28 @@ class Describer {
       const Position target = ReadIndices(IndexedSourceOf(scatter, point, space_));
       return Store(0, root.result(), target, ValueAt(scatter.updates(), point), scatter.combine());
     }
+    if (const auto mix = root.As<ir::MixOp>()) return Mix(mix, point);
     const auto concat = root.As<ir::ConcatOp>();
     if (!concat) return Store(0, root.result(), point, Compute(root, point));
     Position target = point;
     target.coordinates[concat.axis()] =
         point.coordinates[concat.axis()] + concat.start(group_.piece);
     Store(0, root.result(), target, ValueAt(concat.pieces()[group_.piece], point));
+  }
+
+  void Mix(ir::MixOp mix, const Position& point) {
+    const absl::Span<const Dim> rows =
+        absl::MakeConstSpan(point.coordinates).first(mix.result()->rank() - 1);
+    const Strided values = InRuns(mix.values());
+    const int batch_rank = mix.values()->rank() - 2;
+    builder_.kernel().mixing = {
+        .scores = ValueAt(mix.scores(), point),
+        .width = builder_.SizeOf(mix.result()->dims().back()),
+        .values =
+            MatrixAt(values.base, values.offset + Dot(rows.first(batch_rank), values.strides)),
+        .value_stride = builder_.SizeOf(values.strides[batch_rank]),
+        .out = MatrixIn(0, Dot(rows, DenseStrides(mix.result()->dims()))),
+        .zeroes_nan = mix.zeroes_nan()};
   }
 
   int ValueAt(Value* value, const Position& at) {
@@ -170,8 +186,12 @@ class Describer {
     return sum;
   }
 
-  kernels::Matrix MatrixAt(Value* base, Dim offset) {
-    kernels::Matrix matrix = {.buffer = builder_.InputBuffer(base)};
+  kernels::Matrix MatrixAt(Value* base, const Dim& offset) {
+    return MatrixIn(builder_.InputBuffer(base), offset);
+  }
+
+  kernels::Matrix MatrixIn(int buffer, Dim offset) {
+    kernels::Matrix matrix = {.buffer = buffer};
     for (int v = 0; v + 1 < Count(loops_); ++v) {
       const Dim stride = *offset.CoefficientOf(loops_[v]);
       matrix.row_strides.push_back(builder_.SizeOf(stride));

@@ -9,10 +9,12 @@ namespace limber::fusion {
 
 // The ops of one kernel: a root, and all that is inlined into it.
 struct Group {
-  // The shape that the kernel walks: the root's result, a scatter's updates, or a concat's piece.
+  // The shape that the kernel walks: the root's result, a scatter's updates, a concat's piece, or
+  // the scores of a mix.
   const Dims& Domain() const {
     if (const auto concat = root->As<ir::ConcatOp>()) return concat.pieces()[piece]->dims();
     if (const auto scatter = root->As<ir::ScatterOp>()) return scatter.updates()->dims();
+    if (const auto mix = root->As<ir::MixOp>()) return mix.scores()->dims();
     return root->result()->dims();
   }
 
@@ -21,7 +23,7 @@ struct Group {
     std::vector<int> axes;
     for (int axis = 0; axis < Count(Domain()); ++axis) {
       const bool is_columns_of_product =
-          root->kind == ir::OpKind::kMatMul && axis + 1 == Count(Domain());
+          (root->As<ir::MatMulOp>() || root->As<ir::MixOp>()) && axis + 1 == Count(Domain());
       if (Domain()[axis] != 1 || is_columns_of_product) axes.push_back(axis);
     }
     return axes;

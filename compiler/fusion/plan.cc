@@ -27,6 +27,8 @@ constexpr int64_t kMaxMaterializedConstant = 1 << 14;
 
 // A group while it is being planned.
 struct Draft {
+  bool is_mix() const { return group->root->kind == OpKind::kMix; }
+
   Group* group;
   const ir::Block* block;
   int countdown;  // Larger for kernels that run earlier.
@@ -151,6 +153,7 @@ std::optional<std::vector<int>> LoopOrderForProduct(ir::MatMulOp matmul, const D
       std::any_of(at.begin(), at.end() - 1, uses_column))
     return std::nullopt;
   if (!matmul.is_batched()) return current;
+  if (draft.is_mix() && order != current) return std::nullopt;
   return order == current || draft.products == 0 ? std::optional(order) : std::nullopt;
 }
 
@@ -301,6 +304,8 @@ class Planner {
       case OpKind::kGather: return true;
       case OpKind::kReduce: return draft.products == 0 && demand.at.guarded == 0;
       case OpKind::kMatMul:
+        if (draft.is_mix() && (draft.products > 0 || HasPackedWeights(ir::MatMulOp(op))))
+          return false;
         return draft.products + kMaxRepeats <= kernels::kMaxProducts &&
                LoopOrderForProduct(ir::MatMulOp(op), demand);
       default: return false;
@@ -352,8 +357,8 @@ class Planner {
     const bool is_only_demand = std::ranges::count(uses.demands, &draft, &Demand::draft) == 1;
     const bool walks_alike =
         first.at == draft.point && op.result()->dims() == draft.group->Domain();
-    return is_only_demand && walks_alike && draft.countdown > uses.in_memory_by &&
-                   Fits(op, block, first)
+    return is_only_demand && walks_alike && !draft.is_mix() &&
+                   draft.countdown > uses.in_memory_by && Fits(op, block, first)
                ? &first
                : nullptr;
   }
@@ -436,6 +441,9 @@ class Planner {
       NeedInMemory(scatter.data(), draft.countdown);
       uses_[scatter.data()].overwritten_at = draft.countdown;
       Want(scatter.updates(), draft, at);
+    } else if (const auto mix = op.As<ir::MixOp>()) {
+      Want(mix.scores(), draft, at);
+      NeedInMemory(InRuns(mix.values()).base, draft.countdown);
     } else if (const auto matmul = op.As<ir::MatMulOp>()) {
       draft.group->loop_order = *LoopOrderForProduct(matmul, {&draft, at});
       ++draft.products;

@@ -145,11 +145,10 @@ std::optional<Strided> ContiguousOf(ir::Value* value) {
   return strided;
 }
 
-Strided LhsOf(ir::MatMulOp matmul) {
-  ir::Value* lhs = matmul.lhs();
-  const std::optional<Strided> strided = StridedOf(lhs);
-  return strided && (strided->strides.back() == 1 || lhs->dims().back() == 1) ? *strided
-                                                                              : Dense(lhs);
+Strided InRuns(ir::Value* value) {
+  const std::optional<Strided> strided = StridedOf(value);
+  return strided && (strided->strides.back() == 1 || value->dims().back() == 1) ? *strided
+                                                                                : Dense(value);
 }
 
 Strided RhsOf(ir::MatMulOp matmul) { return StridedOf(matmul.rhs()).value_or(Dense(matmul.rhs())); }

@@ -81,8 +81,11 @@ Strided Dense(ir::Value* value);
 // The same as StridedOf, but only if the elements lie in one run, in order.
 std::optional<Strided> ContiguousOf(ir::Value* value);
 
+// The value in place if its last axis is contiguous, and else as a dense copy.
+Strided InRuns(ir::Value* value);
+
 // How a matmul reads its operands: in place if it can, else from a dense copy.
-Strided LhsOf(ir::MatMulOp matmul);
+inline Strided LhsOf(ir::MatMulOp matmul) { return InRuns(matmul.lhs()); }
 Strided RhsOf(ir::MatMulOp matmul);
 // Whether the value is a matrix of weights, which as a right-hand side is packed at compile time.
 bool IsWeightMatrix(ir::Value* value);

@@ -49,13 +49,18 @@ Tensor Rotate(Tensor x, Tensor cos, Tensor sin, bool interleaved) {
   return Concat(pieces, 3);
 }
 
-Tensor Decompose(Composer& c, ir::AttentionOp attention) {
-  ir::Value* scores = c.MatMul(attention.queries(), attention.keys());
+ir::Value* ScoresOf(ir::Builder& builder, ir::AttentionOp attention) {
+  ir::Value* scores = builder.MatMul(attention.queries(), attention.keys());
   std::vector<ir::AttentionOp::Adjustment> adjustments = *attention.adjustments();
   for (auto& [fn, arguments] : adjustments) {
     std::ranges::replace(arguments, nullptr, scores);
-    scores = c.Map(fn, arguments);
+    scores = builder.Map(fn, arguments);
   }
+  return scores;
+}
+
+Tensor Decompose(Composer& c, ir::AttentionOp attention) {
+  ir::Value* scores = ScoresOf(c, attention);
   Tensor weights = Softmax({c, scores}, {scores->rank() - 1});
   if (attention.zeroes_nan()) weights = Where(IsNan(weights), 0, weights);
   return {c, c.MatMul(weights.value(), attention.values())};

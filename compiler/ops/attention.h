@@ -19,6 +19,9 @@ Tensor InverseRoot(Tensor like, const Dim& depth);
 // [batch, length, pairs]. A pair is two neighbours if `interleaved`, and else one of each half.
 Tensor Rotate(Tensor x, Tensor cos, Tensor sin, bool interleaved);
 
+// The scores as the softmax takes them.
+ir::Value* ScoresOf(ir::Builder& builder, ir::AttentionOp attention);
+
 // As two products with the scores written out between them. Front ends build attention from these
 // parts, and a pass recognises it.
 Tensor Decompose(Composer& c, ir::AttentionOp attention);

@@ -47,12 +47,6 @@ bool MoveScale(ir::Builder& builder, Product& product) {
   return true;
 }
 
-Dims SplitAt(Dims dims, int axis, const Dim& outer, const Dim& inner) {
-  dims[axis] = inner;
-  dims.insert(dims.begin() + axis, outer);
-  return dims;
-}
-
 // n, if a coordinate is div(index, n) or mod(index, n), as where heads are repeated or tiled.
 std::optional<Dim> PeriodOf(const Dim& index, const Dims& coordinates) {
   for (const Dim& coordinate : coordinates) {
@@ -65,39 +59,82 @@ std::optional<Dim> PeriodOf(const Dim& index, const Dims& coordinates) {
   return std::nullopt;
 }
 
-// Splits the batch axis of both operands along which the right-hand side repeats itself, which
-// leaves plain strides.
-bool SplitGroups(ir::Builder& builder, Product& product) {
-  const auto view = product.rhs->MadeBy<ir::ViewOp>();
-  const Dims& dims = product.rhs->dims();
-  for (int axis = 0; view && axis + 2 < Count(dims) && Count(dims) < kMaxRank; ++axis) {
+// A batch axis along which a tensor repeats itself, and the period of that.
+struct Grouping {
+  int axis;
+  Dim outer, inner;
+};
+
+std::optional<Grouping> GroupingOf(const Value* cache) {
+  const auto view = cache->MadeBy<ir::ViewOp>();
+  for (int axis = 0; view && axis + 2 < cache->rank() && cache->rank() < kMaxRank; ++axis) {
     const std::optional<Dim> inner = PeriodOf(ir::ViewIndex(axis), view.coordinates());
-    const std::optional<Dim> outer = inner ? DivideExactly(dims[axis], *inner) : std::nullopt;
-    if (!outer) continue;
-    const Dims split = SplitAt(dims, axis, *outer, *inner);
-    // Only indices that know their bounds let the division cancel.
-    Dims position = ir::ViewIndicesWithin(split);
-    position[axis + 1] = position[axis] * *inner + position[axis + 1];
-    position.erase(position.begin() + axis);
-    const Dims coordinates = ir::ViewCoordinates(ir::ViewCoordinates(view.coordinates(), position),
-                                                 ir::ViewIndices(Count(split)));
-    product = {builder.Reshape(product.lhs, SplitAt(product.lhs->dims(), axis, *outer, *inner)),
-               builder.View(view.source(), split, coordinates)};
-    return true;
+    const std::optional<Dim> outer =
+        inner ? DivideExactly(cache->dims()[axis], *inner) : std::nullopt;
+    if (outer) return Grouping{axis, *outer, *inner};
   }
-  return false;
+  return std::nullopt;
+}
+
+// Splitting that axis of all operands leaves plain strides.
+Value* Split(ir::Builder& builder, Value* x, const Grouping& grouping) {
+  const int axis = grouping.axis;
+  Dims split = x->dims();
+  split[axis] = grouping.inner;
+  split.insert(split.begin() + axis, grouping.outer);
+  const auto view = x->MadeBy<ir::ViewOp>();
+  if (!view) return builder.Reshape(x, split);
+  // Only indices that know their bounds let the division cancel.
+  Dims position = ir::ViewIndicesWithin(split);
+  position[axis + 1] = position[axis] * grouping.inner + position[axis + 1];
+  position.erase(position.begin() + axis);
+  return builder.View(view.source(), split,
+                      ir::ViewCoordinates(ir::ViewCoordinates(view.coordinates(), position),
+                                          ir::ViewIndices(Count(split))));
 }
 
 ops::Tensor ReadInPlace(ops::Composer& c, ir::MatMulOp matmul) {
   Product product = {matmul.lhs(), matmul.rhs()};
-  while (MoveScale(c, product) || SplitGroups(c, product)) {
+  while (true) {
+    if (MoveScale(c, product)) continue;
+    const std::optional<Grouping> grouping = GroupingOf(product.rhs);
+    if (!grouping) break;
+    product = {Split(c, product.lhs, *grouping), Split(c, product.rhs, *grouping)};
   }
   return product.rhs == matmul.rhs() ? ops::Tensor()
                                      : ops::Tensor(c, c.MatMul(product.lhs, product.rhs));
 }
 
+ops::Tensor ReadInPlace(ops::Composer& c, ir::AttentionOp attention) {
+  Product scoring = {attention.queries(), attention.keys()};
+  Value* values = attention.values();
+  std::vector<ir::AttentionOp::Adjustment> adjustments = *attention.adjustments();
+  while (true) {
+    if (MoveScale(c, scoring)) continue;
+    const std::optional<Grouping> grouping = GroupingOf(scoring.rhs);
+    if (!grouping || values->rank() != scoring.rhs->rank()) break;
+    for (Value** operand : {&scoring.lhs, &scoring.rhs, &values})
+      *operand = Split(c, *operand, *grouping);
+    for (auto& [fn, arguments] : adjustments) {
+      for (Value*& argument : arguments)
+        argument = argument ? Split(c, argument, *grouping) : nullptr;
+    }
+  }
+  if (scoring.rhs == attention.keys()) return {};
+  ir::Type type = scoring.lhs->type;
+  type.dims.back() = values->dims().back();
+  return {c, c.CreateOne(ir::AttentionOp::Make(scoring.lhs, scoring.rhs, values, adjustments,
+                                               attention.zeroes_nan()),
+                         type)};
+}
+
 }  // namespace
 
-void ReadCachesInPlace(ir::Module& module) { ReplaceEach<ir::MatMulOp>(module, ReadInPlace); }
+void ReadCachesInPlace(ir::Module& module) {
+  ReplaceOps(module, [](ops::Composer& c, const ir::Op& op) {
+    if (const auto attention = op.As<ir::AttentionOp>()) return ReadInPlace(c, attention);
+    return op.As<ir::MatMulOp>() ? ReadInPlace(c, ir::MatMulOp(op)) : ops::Tensor();
+  });
+}
 
 }  // namespace limber::passes

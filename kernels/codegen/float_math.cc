@@ -79,6 +79,14 @@ Value* EmitExp(Emitter& e, Value* x) {
                         Scaled(e, Scaled(e, mantissa, half), e.CreateSub(exponent, half)));
 }
 
+Value* EmitExpOfNegative(Emitter& e, Value* x) {
+  Value* least = Number(x, -86);
+  Value* vanishes = e.CreateFCmpOLT(x, least);
+  const auto [exponent, mantissa] =
+      ReduceExp(e, e.CreateSelect(e.CreateFCmpOGT(least, x), least, x), kExponentBias, 1);
+  return e.CreateSelect(vanishes, Number(x, 0), Scaled(e, mantissa, exponent));
+}
+
 // Beside the 1, the tail of exp does not count, so one factor of 2^(n - 1) covers its range.
 Value* EmitSigmoid(Emitter& e, Value* x) {
   const auto [exponent, twice] =

@@ -9,6 +9,8 @@
 namespace limber::kernels::codegen {
 
 llvm::Value* EmitExp(Emitter& e, llvm::Value* x);
+// For x <= 0, and cheaper. A result below 5e-38 is zero.
+llvm::Value* EmitExpOfNegative(Emitter& e, llvm::Value* x);
 llvm::Value* EmitLog(Emitter& e, llvm::Value* x);
 llvm::Value* EmitSigmoid(Emitter& e, llvm::Value* x);
 llvm::Value* EmitTanh(Emitter& e, llvm::Value* x);

@@ -34,12 +34,13 @@ struct Patch {
   int64_t row_end;
   int64_t column_begin;  // A multiple of the panel width.
   int64_t column_end;
-  const float* products = nullptr;  // They may be int32.
+  float* products = nullptr;  // They may be int32.
   int64_t row_stride = 0;
   int64_t product_stride = 0;
 };
 
-// Evaluates a kernel's nodes and stores over a patch that is not empty.
+// Evaluates a kernel's nodes and stores over a patch that is not empty. A kernel that mixes leaves
+// its scores in the place of the first product.
 using PatchFunction = void (*)(char* const* buffers, const int64_t* parameters, const Patch* patch);
 
 // What sets one family of tiles apart from another.
@@ -71,7 +72,15 @@ struct WeightKind {
 inline constexpr int64_t kChainSteps = 128;
 
 // The functions for one kind of weights are compiled in these groups, and only as they are needed.
-enum class TileGroup : uint8_t { kManyRows, kStrided, kOneRow, kSparse, kRowFunction, kUnpack };
+enum class TileGroup : uint8_t {
+  kManyRows,
+  kStrided,
+  kOneRow,
+  kSparse,
+  kRowFunction,
+  kUnpack,
+  kSoftmax
+};
 
 // A few rows times a few panels. Strides are in bytes.
 struct Tile {
@@ -128,6 +137,18 @@ using DotsFunction = void (*)(const char* row, const char* columns, int64_t colu
 using PackFunction = void (*)(const char* matrix, int64_t stride, int64_t steps, int64_t columns,
                               char* panels);
 inline constexpr int kPackSlackSteps = 16;
+
+// A row's softmax over the scores so far.
+struct RunningSoftmax {
+  float largest;
+  float sum;     // Of exp(score - largest).
+  float factor;  // By which the last scores have shrunk the weights before them.
+  float added;   // To the sum, by those scores.
+};
+
+// Takes in `count` more scores, which are whole panels, and replaces each by exp(score - largest).
+using WeighFunction = void (*)(float* scores, int64_t count, RunningSoftmax* softmax);
+inline constexpr char kWeighName[] = "weigh_float32";
 
 // A region. It calls its host and its schedules through these, and copies with the C library's
 // memmove. `schedules` has one for each call whose kernel suits it.

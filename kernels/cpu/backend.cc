@@ -8,6 +8,7 @@
 #include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/map_kernel.h"
 #include "kernels/cpu/matmul_kernel.h"
+#include "kernels/cpu/mix_kernel.h"
 #include "kernels/routines.h"
 #include "support/arithmetic.h"
 #include "support/bytes.h"
@@ -29,6 +30,8 @@ using TileNeeds = std::set<std::pair<WeightKind, TileGroup>>;
 TileNeeds TileNeedsOf(KernelList kernels, const Target& target) {
   TileNeeds needs;
   for (const Kernel* kernel : kernels) {
+    for (const TileGroup group : kernel->mixing ? kMixingGroups : absl::Span<const TileGroup>())
+      needs.emplace(WeightKind(), group);
     for (const Product& product : kernel->products) {
       for (const TileGroup group : TileGroupsOf(*kernel, product, target))
         needs.emplace(WeightKind::Of(*kernel, product), group);
@@ -102,6 +105,8 @@ absl::Status FindTiles(LinkedCode& code, WeightKind weights, TileGroup group, co
     tiles.max_panels[rows] = MaxTilePanels(target, rows);
   if (group == TileGroup::kRowFunction) {
     ASSIGN_OR_RETURN(tiles.row, Find<RowFunction>(code, RowName(weights)));
+  } else if (group == TileGroup::kSoftmax) {
+    ASSIGN_OR_RETURN(tiles.weigh, Find<WeighFunction>(code, kWeighName));
   } else if (group == TileGroup::kUnpack) {
     ASSIGN_OR_RETURN(tiles.unpack, Find<PackFunction>(code, UnpackName(weights)));
   } else if (group == TileGroup::kStrided) {
@@ -168,10 +173,15 @@ absl::StatusOr<LoadedKernels> CpuBackend::Load(KernelList kernels, RegionList re
                      Find<PatchFunction>(*code->linked, listing.kernel_symbols.at(kernel)));
     if (FewRows::Suits(*kernel))
       code->schedules.try_emplace(kernel, *kernel, function, code->tiles);
-    loaded.kernels.push_back(
-        kernel->products.empty()
-            ? MakeMapKernel(*kernel, function, code)
-            : MakeMatMulKernel(*kernel, function, code->tiles, code->ScheduleOf(kernel), code));
+    if (kernel->mixing) {
+      loaded.kernels.push_back(
+          MakeMixKernel(*kernel, function, code->tiles.at(WeightKind()), code));
+    } else if (kernel->products.empty()) {
+      loaded.kernels.push_back(MakeMapKernel(*kernel, function, code));
+    } else {
+      loaded.kernels.push_back(
+          MakeMatMulKernel(*kernel, function, code->tiles, code->ScheduleOf(kernel), code));
+    }
   }
   for (int r = 0; r < Count(regions); ++r) {
     ASSIGN_OR_RETURN(const auto function,

@@ -65,13 +65,11 @@ class FewRows::NonzeroSteps {
 
 bool FewRows::Suits(const Kernel& kernel) {
   const auto has_weights = [](const Product& product) {
-    const auto is_zero = [](const Size& stride) { return stride.Is(0); };
     return product.layout == Layout::kPanels && product.depth.value > 0 &&
-           product.depth.value <= kMaxExtent &&
-           std::ranges::all_of(product.rhs.row_strides, is_zero);
+           product.depth.value <= kMaxExtent;
   };
   return !kernel.products.empty() && std::ranges::all_of(kernel.products, has_weights) &&
-         !IsOrdered(kernel);
+         SharesWeights(kernel) && !IsOrdered(kernel);
 }
 
 FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles)

@@ -51,9 +51,6 @@ class MatMulKernel : public LoadedKernel {
     for (const Product& product : kernel.products) {
       formats_.push_back(&FormatOf(kernel, product));
       tiles_.push_back(&tiles.at(WeightKind::Of(kernel, product)));
-      for (int v = batch_rank_; v < kernel.rank - 1; ++v) {
-        if (!product.rhs.row_strides[v].Is(0)) batch_rank_ = v + 1;
-      }
     }
     max_tile_rows_ = tiles_[0]->max_rows;
     max_band_rows_ = std::min(
@@ -97,19 +94,19 @@ class MatMulKernel : public LoadedKernel {
     for (const Product& product : kernel_.products)
       depth += static_cast<double>(product.depth.Resolve(launch.parameters));
     // A few rows take hardly longer than one, since fetching the weights is what costs.
-    const double rows = batch_rank_ > 0 ? static_cast<double>(domain.rows)
-                                        : std::max(1.0, static_cast<double>(domain.rows) / 2);
+    const double rows = is_batched_ ? static_cast<double>(domain.rows)
+                                    : std::max(1.0, static_cast<double>(domain.rows) / 2);
     const double work = depth * rows * static_cast<double>(domain.columns);
-    const bool has_many_rows = batch_rank_ == 0 && domain.rows > int64_t{2} * max_tile_rows_;
+    const bool has_many_rows = !is_batched_ && domain.rows > int64_t{2} * max_tile_rows_;
     const double least = has_many_rows ? kMinWorkPerThreadOnManyRows : kMinWorkPerThread;
     if (work < 2 * least || is_ordered_) return 1;
     return static_cast<int>(std::min<double>(work / least, launch.threads->size()));
   }
 
   int64_t RowsPerBatch(const Launch& launch) const {
-    int64_t rows = 1;
-    for (int v = batch_rank_; v < kernel_.rank - 1; ++v)
-      rows *= kernel_.extents[v].Resolve(launch.parameters);
+    int64_t rows = INT64_MAX;
+    for (const Product& product : kernel_.products)
+      rows = std::min(rows, RowsThatShare(kernel_, product.rhs, launch.parameters));
     return rows;
   }
 
@@ -124,6 +121,7 @@ class MatMulKernel : public LoadedKernel {
     in.is_packed = product.layout == Layout::kPanels;
     in.step_bytes = in.is_packed ? WeightKind::Of(kernel_, product).StepBytes()
                                  : WrappingMul(4, product.depth_stride.Resolve(launch.parameters));
+    in.panel_bytes = WrappingMul(in.steps, in.step_bytes);
     in.column_bytes = WrappingMul(4, product.column_stride.Resolve(launch.parameters));
     LocateRows(kernel_, product.rhs, launch.buffers, launch.parameters, band.row_begin,
                band.row_begin + 1, &in.rhs);
@@ -143,9 +141,8 @@ class MatMulKernel : public LoadedKernel {
     const int64_t per_batch = RowsPerBatch(launch);
     const int64_t band_rows = BandRows(launch, per_batch);
     for (int64_t first = part.row_begin; first < part.row_end;) {
-      const int64_t end = batch_rank_ == 0
-                              ? part.row_end
-                              : std::min(part.row_end, (first / per_batch + 1) * per_batch);
+      const int64_t end =
+          !is_batched_ ? part.row_end : std::min(part.row_end, (first / per_batch + 1) * per_batch);
       const EvenPieces bands(end - first, band_rows);
       for (int64_t band = 0; band < bands.count(); ++band) {
         RunBand(launch,
@@ -210,7 +207,7 @@ class MatMulKernel : public LoadedKernel {
   // For each product.
   std::vector<const WeightFormat*> formats_;
   std::vector<const TileSet*> tiles_;
-  int batch_rank_ = 0;  // The row variables that a right-hand side depends on.
+  bool is_batched_ = !SharesWeights(kernel_);
 };
 
 static_assert(kMaxProducts * kMaxTileRows * kFewRowsPatchPanels * kPanelWidth <= kPatchFloats);

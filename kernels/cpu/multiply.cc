@@ -108,7 +108,7 @@ void MultiplyPanels(const Operands& in, Tile& tile, int64_t panels, const Destin
 void MultiplyPacked(const Operands& in, int64_t first, int64_t panels, const Destination& out) {
   Tile tile = {.panels = in.PanelOf(first),
                .step_stride = in.step_bytes,
-               .panel_stride = in.steps * in.step_bytes,
+               .panel_stride = in.panel_bytes,
                .steps = in.steps};
   MultiplyPanels(in, tile, panels, out);
 }
@@ -127,16 +127,7 @@ void PackAndMultiply(const Operands& in, const char* rhs, int64_t columns, const
                  .panel_stride = stretches.Size(s) * kStepOfPanelBytes,
                  .steps = stretches.Size(s),
                  .accumulate = s > 0};
-    if (in.is_packed) {
-      in.tiles->unpack(from, in.steps * in.step_bytes, tile.steps, columns, copy);
-    } else if (in.column_bytes == 4) {
-      in.tiles->pack_rows(from, in.step_bytes, tile.steps, columns, copy);
-    } else if (in.step_bytes == 4) {
-      in.tiles->pack_columns(from, in.column_bytes, tile.steps, columns, copy);
-    } else {
-      PackPanels(DType::kF32, {from, tile.steps, columns, in.step_bytes / 4, in.column_bytes / 4},
-                 copy);
-    }
+    CopyToPanels(in, from, tile.steps, columns, copy);
     MultiplyPanels(in, tile, panels, PartOf(out, 0, s + 1 == stretches.count()));
   }
 }
@@ -210,6 +201,27 @@ void LocateRows(const Kernel& kernel, const Matrix& matrix, char* const* buffers
   for (int64_t row = begin + 1; row < end; ++row, ++rows) {
     if (++digit == extent) digit = 0;
     rows[1] = digit == 0 ? locate(row) : rows[0] + stride;
+  }
+}
+
+int64_t RowsThatShare(const Kernel& kernel, const Matrix& matrix, const int64_t* parameters) {
+  int64_t rows = 1;
+  for (int v = kernel.rank - 2; v >= 0 && matrix.row_strides[v].Is(0); --v)
+    rows *= kernel.extents[v].Resolve(parameters);
+  return rows;
+}
+
+void CopyToPanels(const Operands& in, const char* first, int64_t steps, int64_t columns,
+                  char* panels) {
+  if (in.is_packed) {
+    in.tiles->unpack(first, in.panel_bytes, steps, columns, panels);
+  } else if (in.column_bytes == 4) {
+    in.tiles->pack_rows(first, in.step_bytes, steps, columns, panels);
+  } else if (in.step_bytes == 4) {
+    in.tiles->pack_columns(first, in.column_bytes, steps, columns, panels);
+  } else {
+    PackPanels(DType::kF32, {first, steps, columns, in.step_bytes / 4, in.column_bytes / 4},
+               panels);
   }
 }
 

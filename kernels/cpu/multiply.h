@@ -34,6 +34,7 @@ struct TileSet {
   DotsFunction dots = nullptr;
   PackFunction pack_rows = nullptr;
   PackFunction pack_columns = nullptr;
+  WeighFunction weigh = nullptr;
 };
 using TileSets = std::map<WeightKind, TileSet>;
 
@@ -44,26 +45,33 @@ void RunTilesAcross(const TileFunction* tiles, int max_panels, Tile& tile, int64
 void LocateRows(const Kernel& kernel, const Matrix& matrix, char* const* buffers,
                 const int64_t* parameters, int64_t begin, int64_t end, const char** rows);
 
+// How many successive rows have the same such matrix.
+int64_t RowsThatShare(const Kernel& kernel, const Matrix& matrix, const int64_t* parameters);
+
 inline constexpr int64_t kMaxBandRows = 384;
 
 // Rows that share their right-hand side.
 struct Operands {
   // If it is packed.
-  const char* PanelOf(int64_t column) const {
-    return rhs + column / kPanelWidth * steps * step_bytes;
-  }
+  const char* PanelOf(int64_t column) const { return rhs + column / kPanelWidth * panel_bytes; }
 
   const TileSet* tiles;
   const char* rhs;
   int64_t steps;
   int64_t step_bytes;    // From one step of the rhs to the next.
   int64_t column_bytes;  // From one column to the next if it is strided.
+  int64_t panel_bytes;   // From one panel to the next if it is packed.
   bool is_packed;
   // How many share it in the whole call. This chooses the order of sums, so that threads do not.
   int64_t rows_in_call;
   const char* upcoming;  // The packed weights that will be wanted after these, if any.
   const char* rows[kMaxBandRows];
 };
+
+// Copies `steps` by `columns` of an rhs that is strided or in blocks, from `first` on, into float32
+// panels, as a PackFunction does.
+void CopyToPanels(const Operands& in, const char* first, int64_t steps, int64_t columns,
+                  char* panels);
 
 // Is told of rows whose results are complete, while they are still in the first-level cache.
 using RowsDone = absl::FunctionRef<void(int64_t first, int64_t count)>;

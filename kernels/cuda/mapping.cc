@@ -73,15 +73,10 @@ Mapping MappingOf(const Kernel& kernel, Entry entry) {
   return mapping;
 }
 
-bool SharesWeights(const Kernel& kernel) {
-  return std::ranges::all_of(kernel.products, [](const Product& product) {
-    return std::ranges::all_of(product.rhs.row_strides, [](const Size& s) { return s.Is(0); });
-  });
-}
-
 std::optional<std::string> MissingOnDevice(const Kernel& kernel) {
   if (kernel.routine && kernel.routine != Routine::kTopK && kernel.routine != Routine::kCumulative)
     return NameOf(*kernel.routine);
+  if (kernel.mixing) return "attention in tiles";
   if (Count(kernel.buffers) + kernel.num_parameters > kMaxArguments) return "so many operands";
   return std::nullopt;
 }

@@ -54,9 +54,6 @@ Mapping MappingOf(const Kernel& kernel, Entry entry);
 inline constexpr int64_t kMaxLoopForWarp = 512;
 inline constexpr int64_t kMaxDepthForWarp = 4 * kMaxLoopForWarp;
 
-// Whether all rows of each product have the same right-hand side.
-bool SharesWeights(const Kernel& kernel);
-
 // What the kernel needs that the GPU has no code for, such as "determinant". It then runs on the
 // CPU.
 std::optional<std::string> MissingOnDevice(const Kernel& kernel);

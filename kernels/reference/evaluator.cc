@@ -25,6 +25,8 @@ class Evaluation {
         known_(kernel.nodes.size()) {}
 
   void Run() {
+    if (kernel_.mixing)
+      return ForAll(Variables(kernel_.rank - 1), [&] { MixRow(*kernel_.mixing); });
     ForEachStore([&](const Store& store) { Execute(store); });
   }
 
@@ -33,14 +35,23 @@ class Evaluation {
     ForEachStore([&](const Store& store) {
       if (!origin && IsNan(store.value)) origin = OriginOfNan(store.value);
     });
+    if (const std::optional<Mixing>& mixing = kernel_.mixing) {
+      ForAll(Variables(kernel_.rank), [&] {
+        if (!origin && IsNan(mixing->scores)) origin = OriginOfNan(mixing->scores);
+      });
+    }
     return origin;
   }
 
  private:
+  static std::vector<int> Variables(int count) {
+    std::vector<int> variables(count);
+    std::iota(variables.begin(), variables.end(), 0);
+    return variables;
+  }
+
   void ForEachStore(absl::FunctionRef<void(const Store&)> visit) {
-    std::vector<int> domain(kernel_.rank);
-    std::iota(domain.begin(), domain.end(), 0);
-    ForAll(domain, [&] { std::ranges::for_each(kernel_.stores, visit); });
+    ForAll(Variables(kernel_.rank), [&] { std::ranges::for_each(kernel_.stores, visit); });
   }
 
   bool IsNan(int node) { return std::isnan(ValueOf(node).ToDouble()); }
@@ -167,6 +178,23 @@ class Evaluation {
     value.Store(launch_.buffers[store.access.buffer], *offset);
   }
 
+  void MixRow(const Mixing& mixing) {
+    std::vector<double> weights;
+    ForAll({kernel_.rank - 1}, [&] { weights.push_back(ValueOf(mixing.scores).ToDouble()); });
+    const double largest = weights.empty() ? 0 : std::ranges::max(weights);
+    double sum = 0;
+    for (double& weight : weights) sum += weight = std::exp(weight - largest);
+    for (int64_t j = 0; j < Resolve(mixing.width); ++j) {
+      double mixed = 0;
+      for (int64_t column = 0; column < std::ssize(weights); ++column) {
+        const int64_t at = RowOffset(mixing.values) + column * Resolve(mixing.value_stride) + j;
+        mixed += weights[column] / sum * Element(mixing.values.buffer, at).ToDouble();
+      }
+      Scalar::FromDouble(DType::kF32, mixing.zeroes_nan && std::isnan(sum) ? 0 : mixed)
+          .Store(launch_.buffers[mixing.out.buffer], RowOffset(mixing.out) + j);
+    }
+  }
+
   const Kernel& kernel_;
   const Launch& launch_;
   std::vector<VariableSet> free_;
@@ -183,7 +211,7 @@ class ReferenceKernel : public LoadedKernel {
   Outcome Run(const Launch& launch) const override {
     const std::optional<Domain> domain = footprint_.Check(launch);
     if (!domain) return Outcome::kOutOfBounds;
-    if (!domain->empty()) Evaluation(kernel_, launch).Run();
+    if (domain->rows > 0) Evaluation(kernel_, launch).Run();
     return Outcome::kDone;
   }
 

@@ -36,6 +36,7 @@ constexpr char kOpenRank[] = "port of any rank";
 constexpr char kStridedProduct[] = "strided product";
 constexpr char kSkippingZeros[] = "product that skips zeros";
 constexpr char kSmallPairs[] = "product of small pairs";
+constexpr char kMixing[] = "softmax that mixes values";
 constexpr char kCombiningStore[] = "store that combines";
 
 std::string Named(DType type) { return absl::StrCat("type ", NameOf(type)); }
@@ -91,6 +92,7 @@ void Add(const Function& function, Features& features) {
 
 void Add(const kernels::Kernel& kernel, Features& features) {
   if (kernel.routine) features.insert(Named(*kernel.routine));
+  if (kernel.mixing) features.insert(kMixing);
   for (const DType type : kernel.buffers) features.insert(Named(type));
   for (const kernels::Node& node : kernel.nodes) {
     features.insert({Named(node.kind), Named(node.type)});
@@ -109,7 +111,8 @@ void Add(const kernels::Kernel& kernel, Features& features) {
 }
 
 Features ListKnownFeatures() {
-  Features features = {kOpenRank, kStridedProduct, kSkippingZeros, kSmallPairs, kCombiningStore};
+  Features features = {kOpenRank,   kStridedProduct, kSkippingZeros,
+                       kSmallPairs, kCombiningStore, kMixing};
   for (const Trait& trait : kTraits) features.insert(trait.name);
   for (const WeightFormat& format : kWeightFormats) features.insert(Named(format));
   AddRows<DType>(std::size(kDTypes), features);

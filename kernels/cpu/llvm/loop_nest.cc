@@ -60,6 +60,7 @@ class LoopNest {
       ForColumns([&] {
         EmitReady(roots);
         for (const Store& store : kernel_.stores) Execute(store);
+        if (kernel_.mixing) LeaveScores();
       });
     });
     e_.CreateRetVoid();
@@ -223,7 +224,8 @@ class LoopNest {
       case NodeKind::kLoad: return {Load(node.access)};
       case NodeKind::kReduce:
         return {scope_.lanes == 0 ? ReduceAcrossLanes(node) : ReduceEachLane(node)};
-      case NodeKind::kProduct: return {LoadProduct(node)};
+      case NodeKind::kProduct:
+        return {EmitLoad(e_, LocateProduct(node.value, node.type), scope_.lanes)};
     }
     LIMBER_UNREACHABLE();
   }
@@ -323,13 +325,19 @@ class LoopNest {
     return EmitLoad(e_, address, scope_.lanes);
   }
 
-  // The rows of products are padded to whole panels, so their loads need no mask.
-  Value* LoadProduct(const Node& node) {
+  // The rows of products are padded to whole panels, so they need no mask.
+  Address LocateProduct(int64_t product, DType type) {
     const Lanes& column = scope_.variables[kernel_.rank - 1];
-    Value* offset = e_.CreateAdd(e_.CreateMul(product_stride_, e_.Int(node.value)),
+    Value* offset = e_.CreateAdd(e_.CreateMul(product_stride_, e_.Int(product)),
                                  e_.CreateMul(row_stride_, e_.CreateSub(row_, row_begin_)));
     offset = e_.CreateAdd(offset, e_.CreateSub(column.value, column_begin_));
-    return EmitLoad(e_, {node.type, products_, offset, column.step}, scope_.lanes);
+    return {type, products_, offset, column.step};
+  }
+
+  void LeaveScores() {
+    const Lanes& scores = scope_.nodes[kernel_.mixing->scores];
+    EmitStore(e_, LocateProduct(0, DType::kF32),
+              scope_.lanes == 0 ? scores.value : AsVector(scores));
   }
 
   Value* Combine(ScalarFn fn, DType type, Value* a, Value* b) {

@@ -155,7 +155,8 @@ class CpuRegionEmitter : public codegen::RegionEmitter {
       AskHost(kCallName, {e_.Int(step.target), buffers_, buffer_bytes_, parameters_});
     };
     const bool multiplies = !kernel.products.empty();
-    if (kernel.routine || (multiplies && !FewRows::Suits(kernel))) return call_through_host();
+    if (kernel.routine || kernel.mixing || (multiplies && !FewRows::Suits(kernel)))
+      return call_through_host();
 
     codegen::CallBounds bounds(e_, parameters);
     bounds.RequireFootprint(kernel, bytes);

@@ -5,6 +5,7 @@
 
 #include "kernels/cpu/llvm/arithmetic.h"
 #include "kernels/cpu/llvm/blocks.h"
+#include "kernels/cpu/llvm/softmax.h"
 #include "kernels/cpu/llvm/strided.h"
 #include "kernels/description.h"
 #include "support/arithmetic.h"
@@ -218,6 +219,7 @@ class RowEmitter {
 
 void EmitTiles(WeightKind weights, TileGroup group, const Target& target, llvm::Module& module) {
   Emitter e(module);
+  if (group == TileGroup::kSoftmax) return EmitWeigh(e);
   if (group == TileGroup::kUnpack) return EmitUnpack(e, weights);
   if (group == TileGroup::kRowFunction && weights.block != 0) return EmitRowOnBlocks(e, weights);
   const Arithmetic math(e, weights.block != 0 ? WeightKind() : weights, target);
