@@ -248,6 +248,8 @@ class ModelReader {
     node.subject =
         absl::StrCat(Printable(node.op), is_unnamed ? " making " : " ",
                      Quoted(scope.prefix + (is_unnamed ? proto.output(0) : proto.name())));
+    // ONNX Runtime's optimiser leaves its own domain out of the model's opsets.
+    if (proto.domain() == "com.microsoft") node.opset = 1;
     for (const auto& opset : *scope.opsets) {
       if (QualifiedName(opset.domain(), "") == QualifiedName(proto.domain(), ""))
         node.opset = static_cast<int>(std::clamp<int64_t>(opset.version(), 0, 1000));
