@@ -3,26 +3,12 @@
 #include <array>
 #include <numbers>
 
+#include "kernels/codegen/float_ops.h"
+
 namespace limber::kernels::codegen {
 namespace {
 
 using llvm::Value;
-
-Value* Number(Value* model, double value) { return llvm::ConstantFP::get(model->getType(), value); }
-
-// Comparisons with NaN are false, so NaN passes through.
-Value* Clamp(Emitter& e, Value* x, double low, double high) {
-  x = e.CreateSelect(e.CreateFCmpOGT(Number(x, low), x), Number(x, low), x);
-  return e.CreateSelect(e.CreateFCmpOLT(Number(x, high), x), Number(x, high), x);
-}
-
-// The constant term comes first.
-Value* Polynomial(Emitter& e, Value* x, llvm::ArrayRef<double> coefficients) {
-  Value* sum = Number(x, coefficients.back());
-  for (const double coefficient : llvm::reverse(coefficients.drop_back()))
-    sum = e.MultiplyAdd(sum, x, Number(x, coefficient));
-  return sum;
-}
 
 // x * p(x^2) / q(x^2), for a function that levels off at -1 and 1. Past the fitted range the
 // quotient rises above 1, so `limit` lies a little beyond it, where the last clamp makes it exact.

@@ -1,7 +1,9 @@
 #include "kernels/codegen/scalar_fns.h"
 
 #include "kernels/codegen/float_math.h"
-#include "kernels/description.h"
+#include "kernels/codegen/float_ops.h"
+#include "kernels/codegen/trigonometry.h"
+#include "kernels/codegen/wide_math.h"
 #include "support/status.h"
 
 namespace limber::kernels::codegen {
@@ -35,19 +37,22 @@ Value* NarrowToHalf(Emitter& e, Value* x, DType type) {
                        result);
 }
 
-// LLVM's saturating conversion is scalar on most targets, so narrow results are clamped by hand.
+// LLVM's saturating conversion is scalar on most targets, so this saturates by hand.
 Value* FloatToInteger(Emitter& e, Value* x, DType to) {
   llvm::Type* result = Emitter::Like(x, e.TypeOf(to));
-  if (SizeOf(to) > 2) {
-    return e.CreateIntrinsic(IsSignedInteger(to) ? intrinsic::fptosi_sat : intrinsic::fptoui_sat,
-                             {result, x->getType()}, {x});
-  }
-  Value* low = llvm::ConstantFP::get(x->getType(), Scalar::Lowest(to).ToDouble());
-  Value* high = llvm::ConstantFP::get(x->getType(), Scalar::Highest(to).ToDouble());
+  const double low = Scalar::Lowest(to).ToDouble();
+  const double high = Scalar::Highest(to).ToDouble();
   x = e.CreateSelect(e.CreateFCmpORD(x, x), x, ZeroLike(x));
-  x = e.CreateSelect(e.CreateFCmpOLT(x, low), low, x);
-  x = e.CreateSelect(e.CreateFCmpOGT(x, high), high, x);
-  return e.CreateTrunc(e.CreateFPToSI(x, Emitter::Like(x, e.getInt32Ty())), result);
+  if (SizeOf(to) <= 2) {
+    return e.CreateTrunc(e.CreateFPToSI(Clamp(e, x, low, high), Emitter::Like(x, e.getInt32Ty())),
+                         result);
+  }
+  // As a float, `high` may round up, out of the range.
+  x = e.CreateSelect(IsBelow(e, x, low), Number(x, low), x);
+  return e.CreateSelect(
+      e.CreateFCmpOGE(x, Number(x, high)),
+      llvm::ConstantInt::get(result, Scalar::Highest(to).bits()),
+      IsSignedInteger(to) ? e.CreateFPToSI(x, result) : e.CreateFPToUI(x, result));
 }
 
 Value* Cast(Emitter& e, Value* x, DType from, DType to) {
@@ -140,8 +145,40 @@ Value* Extreme(Emitter& e, ScalarFn fn, Value* a, Value* b) {
   return e.CreateSelect(e.CreateFCmpUNO(a, a), a, chosen);
 }
 
+Value* Transcendental32(Emitter& e, ScalarFn fn, Value* a, Value* b) {
+  switch (fn) {
+    case kPow: return EmitPow(e, a, b);
+    case kExp: return EmitExp(e, a);
+    case kLog: return EmitLog(e, a);
+    case kTanh: return EmitTanh(e, a);
+    case kSigmoid: return EmitSigmoid(e, a);
+    case kErf: return EmitErf(e, a);
+    case kSin:
+    case kCos:
+    case kTan: return EmitPeriodic(e, fn, a, [&] { return CallLibrary(e, fn, a, b); });
+    case kAsin: return EmitAsin(e, a);
+    case kAcos: return EmitAcos(e, a);
+    case kAtan: return EmitAtan(e, a);
+    case kSinh: return EmitSinh(e, a);
+    case kCosh: return EmitCosh(e, a);
+    case kAsinh: return EmitAsinh(e, a);
+    case kAcosh: return EmitAcosh(e, a);
+    case kAtanh: return EmitAtanh(e, a);
+    default: return CallLibrary(e, fn, a, b);
+  }
+}
+
+Value* Transcendental64(Emitter& e, ScalarFn fn, Value* a, Value* b) {
+  switch (fn) {
+    case kExp: return EmitWideExp(e, a);
+    case kLog: return EmitWideLog(e, a);
+    case kTanh: return EmitWideTanh(e, a);
+    case kSigmoid: return EmitWideSigmoid(e, a);
+    default: return CallLibrary(e, fn, a, b);
+  }
+}
+
 Value* FloatFn(Emitter& e, ScalarFn fn, Value* a, Value* b, DType type) {
-  if (NeedsMathLibrary(fn, type)) return CallLibrary(e, fn, a, b);
   switch (fn) {
     case kAdd: return e.CreateFAdd(a, b);
     case kSub: return e.CreateFSub(a, b);
@@ -153,17 +190,13 @@ Value* FloatFn(Emitter& e, ScalarFn fn, Value* a, Value* b, DType type) {
     case kLess: return e.CreateFCmpOLT(a, b);
     case kLessEqual: return e.CreateFCmpOLE(a, b);
     case kNeg: return e.CreateFNeg(a);
-    case kAbs: return e.CreateUnaryIntrinsic(intrinsic::fabs, a);
+    case kAbs: return Abs(e, a);
     case kFloor: return e.CreateUnaryIntrinsic(intrinsic::floor, a);
     case kCeil: return e.CreateUnaryIntrinsic(intrinsic::ceil, a);
     case kRound: return e.CreateUnaryIntrinsic(intrinsic::nearbyint, a);
-    case kSqrt: return e.CreateUnaryIntrinsic(intrinsic::sqrt, a);
-    case kExp: return EmitExp(e, a);
-    case kLog: return EmitLog(e, a);
-    case kTanh: return EmitTanh(e, a);
-    case kSigmoid: return EmitSigmoid(e, a);
-    case kErf: return EmitErf(e, a);
-    default: LIMBER_UNREACHABLE();
+    case kSqrt: return Sqrt(e, a);
+    default:
+      return type == DType::kF32 ? Transcendental32(e, fn, a, b) : Transcendental64(e, fn, a, b);
   }
 }
 

@@ -6,7 +6,7 @@
 
 namespace limber::kernels::codegen {
 
-// Where NeedsMathLibrary, generated code calls EvaluateFloat under this name.
+// For what it has no instructions of its own, the CPU's code calls EvaluateFloat under this name.
 inline constexpr char kFloatHelperName[] = "limber_evaluate_float";
 
 // Applies `fn` to operands that are all scalars or all vectors of one length. `from` is the type
