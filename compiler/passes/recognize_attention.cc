@@ -7,6 +7,7 @@
 // scores.
 
 #include <algorithm>
+#include <optional>
 
 #include "compiler/fusion/position.h"
 #include "compiler/passes/editing.h"
@@ -19,7 +20,7 @@ namespace {
 using ir::AttentionOp;
 using ir::Value;
 
-constexpr int kMaxAdjustments = 8;
+constexpr int kMaxSteps = 10;
 
 bool CanAdjustScores(ScalarFn fn) {
   using enum ScalarFn;
@@ -42,52 +43,124 @@ Value* BeforeRegrouping(Value* value) {
   return keeps_matrices ? source : value;
 }
 
+// The view that makes `value`, if it maps rows to rows and columns to columns, as a broadcast does.
+ir::ViewOp ViewOfMatrices(Value* value) {
+  const auto view = value->MadeBy<ir::ViewOp>();
+  if (!view || value->rank() < 2 || view.source()->rank() < 2) return {};
+  for (int back = 1; back <= view.source()->rank(); ++back) {
+    const auto is_foreign = [&](const Atom& symbol) {
+      const int its_back = value->rank() + 1 + symbol.id;
+      return symbol.id < 0 && std::min(its_back, 3) != std::min(back, 3);
+    };
+    if (view.coordinates().end()[-back].AnySymbol(is_foreign)) return {};
+  }
+  return view;
+}
+
+// What makes some scores. Each operand has all their batch elements, under axes of its own.
+struct Scoring {
+  // Those with the shape of the scores.
+  std::vector<Value**> Arguments() {
+    std::vector<Value**> found;
+    for (auto& [fn, arguments] : adjustments) {
+      for (Value*& argument : arguments) {
+        if (argument != nullptr) found.push_back(&argument);
+      }
+    }
+    return found;
+  }
+
+  std::vector<Value**> Operands() {
+    std::vector<Value**> operands = Arguments();
+    operands.insert(operands.end(), {&queries, &keys});
+    return operands;
+  }
+
+  Value* queries;
+  Value* keys;
+  std::vector<AttentionOp::Adjustment> adjustments = {};
+};
+
+// With the batch axes of `like`. A plain matrix serves any batch.
+Value* Regrouped(ir::Builder& builder, Value* x, Dims like) {
+  if (x->rank() <= 2) return x;
+  std::copy(x->dims().end() - 2, x->dims().end(), like.end() - 2);
+  return builder.Reshape(x, like);
+}
+
+// Makes the scoring give the view of its scores.
+void ApplyView(ir::Builder& builder, ir::ViewOp view, Scoring& scoring) {
+  const int rank = view.result()->rank();
+  // The axis `kept_back` from the end, if any, is the product's depth.
+  const auto apply = [&](Value*& x, int kept_back) {
+    x = Regrouped(builder, x, view.source()->dims());
+    Dims dims = view.result()->dims();
+    Dims coordinates(view.coordinates().end() - x->rank(), view.coordinates().end());
+    if (kept_back > 0) {
+      dims.end()[-kept_back] = x->dims().end()[-kept_back];
+      coordinates.end()[-kept_back] = ir::ViewIndex(rank - kept_back);
+    }
+    x = builder.View(x, dims, coordinates);
+  };
+  for (Value** argument : scoring.Arguments()) apply(*argument, 0);
+  apply(scoring.queries, 1);
+  apply(scoring.keys, 2);
+}
+
 // Follows `scores` back to the product of queries and keys, and lists what is done on the way.
-ir::MatMulOp FindProduct(Value* scores, int steps_left,
-                         std::vector<AttentionOp::Adjustment>& adjustments) {
+std::optional<Scoring> FindScoring(ir::Builder& builder, Value* scores, int steps_left) {
   scores = BeforeRegrouping(scores);
+  if (const auto product = scores->MadeBy<ir::MatMulOp>()) {
+    if (product.rhs()->dtype() != DType::kF32) return std::nullopt;
+    return Scoring{product.lhs(), product.rhs()};
+  }
+  if (steps_left == 0) return std::nullopt;
+  if (const ir::ViewOp view = ViewOfMatrices(scores)) {
+    std::optional<Scoring> scoring = FindScoring(builder, view.source(), steps_left - 1);
+    if (scoring) ApplyView(builder, view, *scoring);
+    return scoring;
+  }
   const auto map = scores->MadeBy<ir::MapOp>();
-  if (!map || !CanAdjustScores(map.fn()) || steps_left == 0) return scores->MadeBy<ir::MatMulOp>();
-  ir::Values arguments = map.arguments();
+  ir::Values arguments = map && CanAdjustScores(map.fn()) ? map.arguments() : ir::Values();
   for (Value*& argument : arguments) {
-    if (const ir::MatMulOp product = FindProduct(argument, steps_left - 1, adjustments)) {
+    if (std::optional<Scoring> scoring = FindScoring(builder, argument, steps_left - 1)) {
       argument = nullptr;
-      adjustments.push_back({map.fn(), arguments});
-      return product;
+      scoring->adjustments.push_back({map.fn(), arguments});
+      return scoring;
     }
   }
-  return {};
+  return std::nullopt;
 }
 
 ops::Tensor Recognize(ops::Composer& c, ir::MatMulOp mixing) {
   Value *weights = nullptr, *scores = nullptr, *exponentials = nullptr;
   Value* mixed = BeforeRegrouping(mixing.lhs());
+  // The weights may be broadcast against the values, but each row must stay whole.
+  const ir::ViewOp view = ViewOfMatrices(mixed);
+  if (view && view.coordinates().back() == ir::ViewIndex(mixed->rank() - 1) &&
+      view.source()->dims().back() == mixed->dims().back())
+    mixed = view.source();
   const bool zeroes_nan = NanAsZero(weights).Matches(mixed);
-  if (!Softmax(scores, exponentials).Matches(zeroes_nan ? weights : mixed)) return {};
-  std::vector<AttentionOp::Adjustment> adjustments;
-  const ir::MatMulOp scoring = FindProduct(scores, kMaxAdjustments, adjustments);
-  if (!scoring || scoring.rhs()->dtype() != DType::kF32 || mixing.rhs()->dtype() != DType::kF32)
+  if (!Softmax(scores, exponentials).Matches(zeroes_nan ? weights : mixed) ||
+      mixing.rhs()->dtype() != DType::kF32)
     return {};
+  std::optional<Scoring> scoring = FindScoring(c, scores, kMaxSteps);
+  if (!scoring) return {};
+  if (view) ApplyView(c, view, *scoring);
 
   // Some exporters merge the batch and the heads for the products, and split them for the masks.
   // All operands take the batch axes of the one with the most, since splitting copies nothing.
-  Value *queries = scoring.lhs(), *keys = scoring.rhs(), *values = mixing.rhs();
-  std::vector<Value**> operands = {&queries, &keys, &values};
-  for (auto& [fn, arguments] : adjustments) {
-    for (Value*& argument : arguments) operands.push_back(&argument);
-  }
-  std::erase_if(operands,
-                [](Value** operand) { return *operand == nullptr || (*operand)->rank() <= 2; });
-  Dims dims;
-  for (Value** operand : operands)
-    dims = (*operand)->rank() > Count(dims) ? (*operand)->dims() : dims;
-  for (Value** operand : operands) {
-    std::copy((*operand)->dims().end() - 2, (*operand)->dims().end(), dims.end() - 2);
-    *operand = c.Reshape(*operand, dims);
-  }
-  ir::Type type = queries->type;
+  Value* values = mixing.rhs();
+  std::vector<Value**> operands = scoring->Operands();
+  operands.push_back(&values);
+  const Dims finest =
+      (*std::ranges::max(operands, {}, [](Value** x) { return (*x)->rank(); }))->dims();
+  for (Value** operand : operands) *operand = Regrouped(c, *operand, finest);
+  ir::Type type = scoring->queries->type;
   type.dims.back() = values->dims().back();
-  return {c, c.CreateOne(AttentionOp::Make(queries, keys, values, adjustments, zeroes_nan), type)};
+  return {c, c.CreateOne(AttentionOp::Make(scoring->queries, scoring->keys, values,
+                                           scoring->adjustments, zeroes_nan),
+                         type)};
 }
 
 }  // namespace
