@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "compiler/fusion/loops.h"
 #include "compiler/fusion/weights.h"
 #include "ir/analysis.h"
 #include "ir/core/dim_math.h"
@@ -38,7 +39,9 @@ class Describer {
       Value* output = group_.side_outputs[i];
       Store(1 + i, output, point, ValueAt(output, point));
     }
-    return std::move(builder_).Finish();
+    KernelCall call = std::move(builder_).Finish();
+    TidyLoops(call);
+    return call;
   }
 
  private:

@@ -99,17 +99,6 @@ bool IsTransposed(const Demand& demand) {
   return Contains(wanted, column) && std::ranges::all_of(LocalsOf({innermost}), is_row);
 }
 
-// A transposing copy visits its source's contiguous axis just outside the columns, so that the
-// cache lines that one row touches serve the next.
-void OrderLoopsForCopy(Group& group) {
-  const std::optional<Strided> source = StridedOf(group.root->result());
-  std::vector<int>& order = group.loop_order;
-  if (!source || order.size() < 3) return;
-  const auto contiguous = std::find_if(order.begin(), order.end() - 1,
-                                       [&](int axis) { return source->strides[axis] == 1; });
-  if (contiguous != order.end() - 1) std::rotate(contiguous, contiguous + 1, order.end() - 1);
-}
-
 bool AreDisjoint(const Demand& a, const Demand& b) {
   for (size_t axis = 0; axis < a.at.coordinates.size(); ++axis) {
     const Range x = a.at.coordinates[axis].range();
@@ -382,7 +371,6 @@ class Planner {
 
   Draft& NewDraft(const Op& root, const ir::Block& block, int piece = 0) {
     Group& group = plan_.groups.emplace_back(Group{.root = &root, .piece = piece});
-    if (root.kind == OpKind::kView) OrderLoopsForCopy(group);
     std::vector<const Group*>& groups = plan_.outcomes[&root].groups;
     groups.insert(groups.begin(), &group);
     Draft& draft = drafts_.emplace_back(Draft{&group, &block, ++countdown_});
