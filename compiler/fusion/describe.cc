@@ -128,7 +128,27 @@ class Describer {
     std::vector<int> operands;
     for (Value* operand : op.arguments()) operands.push_back(ValueAt(operand, at));
     builder_.set_source(op->source);
+    if (op.fn() == ScalarFn::kMul && SelectsOrZero(operands[0])) {
+      const auto weights = ir::BaseOf(op.arguments()[1])->MadeBy<ir::ConstantOp>();
+      if (weights && IsFinite(weights)) return MultiplySelected(operands[0], operands[1]);
+    }
     return builder_.Apply(op.fn(), std::move(operands), op.result()->dtype());
+  }
+
+  bool SelectsOrZero(int index) {
+    const std::vector<kernels::Node>& nodes = builder_.kernel().nodes;
+    if (nodes[index].kind != NodeKind::kApply || nodes[index].fn != ScalarFn::kSelect) return false;
+    const kernels::Node& otherwise = nodes[nodes[index].operands[2]];
+    return otherwise.kind == NodeKind::kLiteral && otherwise.value == 0;
+  }
+
+  // where(c, x, 0) * w is where(c, x * w, 0) for a finite w, so a filter's sum can skip its
+  // padding.
+  int MultiplySelected(int node, int factor) {
+    if (!SelectsOrZero(node)) return builder_.Apply(ScalarFn::kMul, {node, factor});
+    std::vector<int> operands = builder_.kernel().nodes[node].operands;
+    operands[1] = MultiplySelected(operands[1], factor);
+    return builder_.Apply(ScalarFn::kSelect, operands);
   }
 
   int PadAt(ir::PadOp op, const Position& at) {
@@ -140,12 +160,14 @@ class Describer {
       const Dim& coordinate = source.coordinates[axis];
       const Dim& extent = op.source()->dims()[axis];
       if (InRange(coordinate, 0, extent) == 1) continue;
-      // Without a sign, one comparison serves for both ends.
-      const auto without_sign = [&](const Dim& dim) {
-        return builder_.Apply(ScalarFn::kCast, {builder_.Index(dim)}, DType::kU64);
+      // Without a sign, one comparison serves for both ends. It is the one that guards the load.
+      const auto without_sign = [&](int index) {
+        return builder_.Apply(ScalarFn::kCast, {index}, DType::kU64);
       };
-      const int inside =
-          builder_.Apply(ScalarFn::kLess, {without_sign(coordinate), without_sign(extent)});
+      int end = builder_.Index(extent);
+      if (!extent.is_constant()) end = builder_.Apply(ScalarFn::kMax, {end, builder_.Index(0)});
+      const int inside = builder_.Apply(
+          ScalarFn::kLess, {without_sign(builder_.Index(coordinate)), without_sign(end)});
       node = builder_.Apply(ScalarFn::kSelect, {inside, node, fill});
     }
     return node;

@@ -8,8 +8,6 @@ namespace {
 
 using llvm::Value;
 
-constexpr int kChainTerms = 64;
-
 }  // namespace
 
 Accumulator::Accumulator(Emitter& e, ScalarFn fn, DType type, int lanes,
@@ -20,8 +18,7 @@ Accumulator::Accumulator(Emitter& e, ScalarFn fn, DType type, int lanes,
   if ((fn == ScalarFn::kMin || fn == ScalarFn::kMax) && IsFloat(type) && lanes > 0)
     nans_ = e.Variable(
         llvm::Constant::getNullValue(Emitter::Like(identity_, e.getIntNTy(8 * SizeOf(type)))));
-  if (fn != ScalarFn::kAdd || !IsFloat(type) || max_terms.value_or(INT64_MAX) <= kChainTerms)
-    return;
+  if (IsOneChain(fn, type, max_terms)) return;
   total_ = e.Variable(EmitScalarFn(e, ScalarFn::kCast, {identity_}, type, DType::kF64));
   terms_left_ = e.Variable(e.getInt32(kChainTerms));
 }

@@ -15,6 +15,13 @@ namespace limber::kernels::codegen {
 // terms are added in short chains, and only those in float64.
 class Accumulator {
  public:
+  static constexpr int kChainTerms = 64;
+
+  // Whether no more is needed than to combine each term with one running value.
+  static bool IsOneChain(ScalarFn fn, DType type, std::optional<int64_t> max_terms) {
+    return fn != ScalarFn::kAdd || !IsFloat(type) || max_terms.value_or(INT64_MAX) <= kChainTerms;
+  }
+
   // `lanes` is 0 for a scalar. `max_terms` is the most times that Take can run, if that is known.
   Accumulator(Emitter& e, ScalarFn fn, DType type, int lanes, std::optional<int64_t> max_terms);
 

@@ -50,6 +50,16 @@ Value* Gather(Emitter& e, const Address& address, Value* offsets, int lanes) {
   return e.CreateMaskedGather(Emitter::VectorOf(element, lanes), pointers, kAnyAlignment);
 }
 
+Value* LoadEveryOther(Emitter& e, Address address, int lanes) {
+  Value* wanted = address.mask ? address.mask : e.Spread(e.getTrue(), lanes);
+  address.mask = e.CreateShuffleVector(wanted, llvm::createReplicatedMask(2, lanes));
+  address.mask = e.CreateAnd(
+      address.mask, e.CreateIsNull(e.CreateAnd(e.LaneNumbers(e.getInt32Ty(), 2 * lanes), 1)));
+  return e.CreateShuffleVector(
+      LoadRun(e, address, Emitter::VectorOf(e.StoredTypeOf(address.type), 2 * lanes)),
+      llvm::createStrideMask(0, 2, lanes));
+}
+
 // Lanes that may lie anywhere mostly turn out to be neighbours: a step known only at run time comes
 // from an axis that might broadcast, and a reflection or a tiling jumps only now and then.
 Value* LoadStored(Emitter& e, const Address& address, int lanes) {
@@ -57,6 +67,15 @@ Value* LoadStored(Emitter& e, const Address& address, int lanes) {
   if (!address.step && !address.scattered) return LoadRun(e, address, element);
   llvm::Type* vector = Emitter::VectorOf(element, lanes);
   Address run = address;
+  if (address.repeats > 1) {
+    const int count = lanes / address.repeats;
+    if (run.mask)
+      run.mask = e.CreateShuffleVector(run.mask, llvm::createStrideMask(0, address.repeats, count));
+    return e.CreateShuffleVector(LoadRun(e, run, Emitter::VectorOf(element, count)),
+                                 llvm::createReplicatedMask(address.repeats, count));
+  }
+  if (!address.scattered && address.step == e.Int(2) && SizeOf(address.type) == 4)
+    return LoadEveryOther(e, address, lanes);
   if (!address.scattered && address.step == e.Int(-1)) {
     run.offset = e.CreateSub(address.offset, e.Int(lanes - 1));
     if (run.mask) run.mask = e.CreateVectorReverse(run.mask);
@@ -79,21 +98,31 @@ Value* LoadStored(Emitter& e, const Address& address, int lanes) {
   return e.Get(result);
 }
 
-// How many lanes the mask has, if it is a constant that has the first ones. Else 0.
-int KnownFirstLanes(Emitter& e, Value* mask) {
-  if (!llvm::isa_and_nonnull<llvm::Constant>(mask)) return 0;
-  const auto lanes =
-      static_cast<int>(llvm::cast<llvm::FixedVectorType>(mask->getType())->getNumElements());
-  for (int count = 1; count <= lanes; ++count) {
-    if (mask == e.FirstLanes(e.Int(count), lanes)) return count;
+Address WithOneMask(Emitter& e, Address address, int lanes) {
+  if (address.live_lanes == nullptr) return address;
+  Value* live = e.FirstLanes(address.live_lanes, lanes);
+  address.mask = address.mask ? e.CreateAnd(address.mask, live) : live;
+  return address;
+}
+
+// The first `count` lanes, which are not all, as a half, a quarter and so on. A masked store takes
+// AMD's cores tens of cycles, and holds up the loads that follow it.
+void StoreFirstLanes(Emitter& e, Value* vector, Value* pointer, Value* count, int lanes) {
+  for (int half = lanes / 2; half > 0; half /= 2) {
+    Value* taken = e.CreateAnd(count, half);
+    Value* low = e.CreateShuffleVector(vector, llvm::createSequentialMask(0, half, 0));
+    e.If(e.CreateIsNotNull(taken), [&] { e.CreateAlignedStore(low, pointer, kAnyAlignment); });
+    pointer = e.CreateGEP(vector->getType()->getScalarType(), pointer, taken);
+    vector =
+        e.CreateSelect(e.CreateIsNull(taken), low,
+                       e.CreateShuffleVector(vector, llvm::createSequentialMask(half, half, 0)));
   }
-  return 0;
 }
 
 }  // namespace
 
 Value* EmitLoad(Emitter& e, const Address& address, int lanes) {
-  Value* stored = LoadStored(e, address, lanes);
+  Value* stored = LoadStored(e, WithOneMask(e, address, lanes), lanes);
   return address.type == DType::kBool ? e.CreateIsNotNull(stored) : stored;
 }
 
@@ -107,12 +136,13 @@ void EmitStore(Emitter& e, const Address& address, Value* value) {
   if (address.type == DType::kBool)
     value = e.CreateZExt(value, Emitter::Like(value, e.getInt8Ty()));
   e.If(address.guard ? address.guard : e.getTrue(), [&] {
-    // A masked store takes AMD's cores tens of cycles, and holds up the loads that follow it.
-    if (const int count = KnownFirstLanes(e, address.mask)) {
-      e.CreateAlignedStore(e.CreateShuffleVector(value, llvm::createSequentialMask(0, count, 0)),
-                           FirstElement(e, address), kAnyAlignment);
-    } else if (address.mask) {
-      e.CreateMaskedStore(value, FirstElement(e, address), kAnyAlignment, address.mask);
+    const auto* vector = llvm::dyn_cast<llvm::FixedVectorType>(value->getType());
+    const int lanes = vector ? static_cast<int>(vector->getNumElements()) : 0;
+    if (address.mask) {
+      e.CreateMaskedStore(value, FirstElement(e, address), kAnyAlignment,
+                          WithOneMask(e, address, lanes).mask);
+    } else if (address.live_lanes) {
+      StoreFirstLanes(e, value, FirstElement(e, address), address.live_lanes, lanes);
     } else {
       e.CreateAlignedStore(value, FirstElement(e, address), kAnyAlignment);
     }

@@ -9,16 +9,19 @@ namespace limber::kernels::cpu {
 
 using codegen::Emitter;
 
-// Where the elements are. Lane l's is `offset + l * step + scattered[l]` elements from `buffer`.
+// Where the elements are. Lane l's is `offset + l / repeats * step + scattered[l]` elements from
+// `buffer`.
 struct Address {
   DType type;
   llvm::Value* buffer;
   llvm::Value* offset;
   llvm::Value* step = nullptr;       // Null for zero.
   llvm::Value* scattered = nullptr;  // Likewise.
+  int repeats = 1;  // More only with a step of 1, and a mask that agrees among them.
   // Conditions for the element to be touched at all; null for always.
   llvm::Value* guard = nullptr;
-  llvm::Value* mask = nullptr;  // One for each lane.
+  llvm::Value* mask = nullptr;        // One for each lane.
+  llvm::Value* live_lanes = nullptr;  // That the lane is among the first so many.
 };
 
 // Gives a scalar if all lanes read the same, and zero where the conditions do not hold.
