@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "ir/core/dim_math.h"
+
 namespace limber::fusion {
 namespace {
 
@@ -34,7 +36,8 @@ class LoopTidier {
     for (int outer = kernel_.rank - (is_plain ? 2 : 3); outer >= 0; --outer) {
       if (CanMerge(outer)) Merge(outer);
     }
-    if (matrices_.empty() && !IsOrdered(kernel_)) PutContiguousRowsLast();
+    if (kernel_.rank > 2 && matrices_.empty() && !IsOrdered(kernel_))
+      MoveVariable(BestInnermostRow(is_plain), kernel_.rank - 2);
     DropUnusedParameters();
   }
 
@@ -118,15 +121,24 @@ class LoopTidier {
     std::rotate(first + from, first + from + 1, first + to + 1);
   }
 
-  void PutContiguousRowsLast() {
+  int BestInnermostRow(bool is_plain) const {
+    constexpr int64_t kLeastLongLoop = 8;
     const std::vector<kernels::VariableSet> free = FreeVariables(kernel_);
     const int column = kernel_.rank - 1;
+    const auto is_short = [&](int v) {
+      return Less(DimOf(kernel_.extents[v]), kLeastLongLoop) == 1;
+    };
     for (int n = 0; n < Count(kernel_.nodes); ++n) {
-      for (int row = 0; row < column && free[n] >> column == 1; ++row) {
-        if (IsContiguousAlong(kernel_, free, kernel_.nodes[n].access, row))
-          return MoveVariable(row, column - 1);
+      for (int row = column - 1; row >= 0 && free[n] >> column == 1; --row) {
+        const Access& access = kernel_.nodes[n].access;
+        if (IsContiguousAlong(kernel_, free, access, row) &&
+            !IsContiguousAlong(kernel_, free, access, column))
+          return row;
       }
     }
+    // A copy of windows would spend its time starting short loops.
+    const bool swaps = is_plain && is_short(column - 1) && !is_short(column - 2) && column > 2;
+    return swaps ? column - 2 : column - 1;
   }
 
   void DropUnusedParameters() {

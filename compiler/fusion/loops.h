@@ -5,8 +5,8 @@
 
 namespace limber::fusion {
 
-// Merges neighbouring loops that all accesses walk as one, and moves a row loop along which a
-// transposed input is contiguous next to the columns.
+// Merges neighbouring loops that all accesses walk as one, and chooses the innermost row loop:
+// one along which a transposed input is contiguous, or else one that is not short.
 void TidyLoops(KernelCall& call);
 
 }  // namespace limber::fusion
