@@ -20,6 +20,7 @@ constexpr int kMaxOpsInKernel = 64;
 constexpr int kMaxVariablesInKernel = 40;
 constexpr int kMaxPositionComplexity = 96;
 constexpr int kMaxRepeats = 8;
+constexpr int kMaxMaskedTaps = 9;
 constexpr int kMaxFormulaOps = 8;
 constexpr int kMaxSiblings = 4;
 constexpr int kMaxOpsAfterProjection = 8;
@@ -97,6 +98,16 @@ bool IsTransposed(const Demand& demand) {
     return variable != column && Contains(draft.point.coordinates, variable);
   };
   return Contains(wanted, column) && std::ranges::all_of(LocalsOf({innermost}), is_row);
+}
+
+// Whether the demand comes from a reduction over a small window.
+bool HasFewTaps(const Demand& demand) {
+  Dim taps = 1;
+  for (const Dim& local : LocalsOf(demand.at.coordinates)) {
+    if (!IndexSpace::IsVariable(local.symbol())) return false;
+    if (!Contains(demand.draft->point.coordinates, local)) taps = taps * *local.symbol().limit;
+  }
+  return taps != 1 && LessEqual(taps, kMaxMaskedTaps) == 1;
 }
 
 bool AreDisjoint(const Demand& a, const Demand& b) {
@@ -303,11 +314,12 @@ class Planner {
 
   // A cheap op on one tensor that is in memory anyway costs less to repeat than to store.
   bool IsWorthRepeating(const Op& op, const std::vector<Demand>& demands) {
-    // Padding along the vectors would put a mask on every load.
+    // Padding along the vectors puts a mask on every load, which only a few taps can bear.
     const auto pad = op.As<ir::PadOp>();
     const bool is_cheap =
         IsCheapMap(op) || (pad && !pad.offsets().empty() &&
-                           op.result()->dims().back() == pad.source()->dims().back());
+                           (op.result()->dims().back() == pad.source()->dims().back() ||
+                            std::ranges::all_of(demands, HasFewTaps)));
     const auto in_first_kernel = [&](const Demand& demand) {
       return demand.draft == demands[0].draft;
     };
