@@ -121,40 +121,10 @@ Value* SinkRearrangement(Builder& builder, MapOp map) {
                       view.coordinates());
 }
 
-// The axis of a view that runs along its source's last, if there is one.
-std::optional<int> ContiguousAxis(ViewOp view) {
-  for (int axis = 0; view.source()->rank() > 1 && axis < view.result()->rank(); ++axis) {
-    if (view.coordinates().back().CoefficientOf(ViewIndex(axis)) == 1) return axis;
-  }
-  return std::nullopt;
-}
-
-// Work on transposed tensors is done in their own layout, and transposed afterwards. A chain of
-// convolutions thus stays channels-last, with each activation fused into the one before.
-Value* SinkTranspose(Builder& builder, MapOp map) {
-  const int last = map.result()->rank() - 1;
-  const auto uses_last = [&](const Dim& coordinate) { return coordinate.Uses(ViewIndex(last)); };
-  std::optional<int> axis;
-  for (const Value* argument : map.arguments()) {
-    const auto view = argument->MadeBy<ViewOp>();
-    if (!view) return nullptr;
-    if (last < 0 || std::ranges::none_of(view.coordinates(), uses_last)) continue;
-    const std::optional<int> contiguous = ContiguousAxis(view);
-    if (!contiguous || contiguous == last || (axis && axis != contiguous) ||
-        uses_last(view.coordinates().back()))
-      return nullptr;
-    axis = contiguous;
-  }
-  if (!axis) return nullptr;
-  Values moved;
-  for (Value* argument : map.arguments()) moved.push_back(builder.MoveAxis(argument, *axis, last));
-  return builder.MoveAxis(builder.Map(map.fn(), moved, map.result()->dtype()), last, *axis);
-}
-
 }  // namespace
 
 Value* SimplifyMap(Builder& builder, MapOp map) {
-  for (const auto rule : {ApplyAlgebra, SinkRearrangement, SinkTranspose}) {
+  for (const auto rule : {ApplyAlgebra, SinkRearrangement}) {
     if (Value* simpler = rule(builder, map)) return simpler;
   }
   return nullptr;

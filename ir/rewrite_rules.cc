@@ -4,6 +4,7 @@
 
 #include "ir/analysis.h"
 #include "ir/core/dim_math.h"
+#include "ir/layout_rules.h"
 #include "ir/map_rules.h"
 #include "ir/view_rules.h"
 
@@ -65,6 +66,7 @@ bool AlwaysPasses(CheckElementsOp check) {
 std::optional<Bundle> ApplyRewriteRules(Builder& builder, const Op& op) {
   if (IsFusible(op.kind)) {
     Value* simpler = SimplifyTensorOp(builder, op);
+    if (simpler == nullptr) simpler = SinkTranspose(builder, op);
     return simpler ? std::optional(Bundle{{simpler}}) : std::nullopt;
   }
   if (const auto check = op.As<CheckElementsOp>(); check && AlwaysPasses(check)) return Bundle{};

@@ -44,13 +44,8 @@ Tensor Windows(Tensor x, const Window& window, const Argument& fill, bool round_
 Tensor Pool(ScalarFn fn, Tensor x, const Window& window, bool round_up) {
   const Tensor windows =
       Windows(x, window, Constant(x.composer(), IdentityOf(fn, x.dtype())), round_up);
-  // The channels go last if they lie last, so that the kernel's vectors follow them.
-  const int last = x.rank() - 1;
-  const ir::Op* view = x.value()->DefinedBy(ir::OpKind::kView);
-  const int channels =
-      view && !view->dims.empty() && view->dims.back() == ir::ViewIndex(1) ? last : 1;
   const Axes taps = AxisRange(x.rank(), windows.rank());
-  return MoveAxis(DropAxes(Reduce(fn, MoveAxis(windows, 1, channels), taps), taps), channels, 1);
+  return DropAxes(Reduce(fn, windows, taps), taps);
 }
 
 Tensor AveragePool(Tensor x, const Window& window, bool round_up, bool counts_padding) {
