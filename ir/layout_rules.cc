@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "ir/analysis.h"
+#include "ir/core/dim_math.h"
 #include "ir/ops.h"
 
 namespace limber::ir {
@@ -26,6 +27,10 @@ Value* SinkThrough(Builder& builder, MapOp map) {
     const auto view = argument->MadeBy<ViewOp>();
     if (!view) return nullptr;
     if (last < 0 || std::ranges::none_of(view.coordinates(), uses_last)) continue;
+    // A bias suits any layout, and is only in the way of an image with its channels first.
+    if (last > 2 && view.source()->MadeBy<ConstantOp>() &&
+        Product(view.source()->dims()) == argument->dims().back())
+      continue;
     const std::optional<int> contiguous = ContiguousAxis(view);
     if (!contiguous || contiguous == last || (axis && axis != contiguous) ||
         uses_last(view.coordinates().back()))

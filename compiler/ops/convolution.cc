@@ -10,6 +10,7 @@
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/shape.h"
 #include "ir/analysis.h"
+#include "ir/layout_rules.h"
 
 namespace limber::ops {
 namespace {
@@ -17,8 +18,9 @@ namespace {
 constexpr int64_t kMaxMatMuls = 16;
 // Shorter runs of bytes are not worth a product each.
 constexpr int64_t kLeastByteDepth = 32;
-// With fewer channels, a depthwise filter does better to run its vectors along the positions.
-constexpr int64_t kMinVectorChannels = 16;
+// A depthwise filter's vectors run along its channels or along its lines, if they are this long.
+constexpr int64_t kMinVectorChannels = 4;
+constexpr int64_t kMinVectorPositions = 16;
 
 void CheckShapes(Tensor x, Tensor weights, const Window& window, int64_t groups) {
   Composer& c = x.composer();
@@ -197,7 +199,12 @@ Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth
   for (const auto& [stride, dilation, before, after] : convolution.axes())
     window.push_back({weights.dim(2 + Count(window)), stride, dilation, before, after});
 
-  if (weights.dim(0) == groups && weights.dim(1) == 1 && groups >= kMinVectorChannels)
+  // An image that has its channels first is not worth two transposes.
+  const bool runs_along_lines = last > 2 && window.back().stride == 1 &&
+                                Less(x.dim(last), kMinVectorPositions) != 1 &&
+                                !ir::HasChannelsLast(x.value());
+  if (weights.dim(0) == groups && weights.dim(1) == 1 && groups >= kMinVectorChannels &&
+      !runs_along_lines)
     return ConvolveDepthwise(x, weights, window);
   const bool has_wide_groups =
       groups == 1 || (groups <= kMaxMatMuls && Less(weights.dim(1), least_depth) == 0);
