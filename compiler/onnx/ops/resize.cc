@@ -67,6 +67,11 @@ class Resizer {
       const Dim extent = y.dim(plan.axis);
       c_.Require(Or(Less(0, extent), Equal(plan.extent, 0)),
                  Message::Of("cannot resize the empty axis ", plan.axis));
+      if (const std::optional<Dim> factor = Repeats(plan, extent)) {
+        y = ViewAlong(y, plan.axis, plan.extent,
+                      [&](const Dim& i) { return FloorDiv(i, *factor); });
+        continue;
+      }
       const Tensor positions = SourcePositions(plan, extent);
       if (mapping_ == kCrop)
         is_outside =
@@ -144,6 +149,22 @@ class Resizer {
     for (AxisPlan& plan : plans)
       plan = {plan.axis, ToExtent(scale * n_[0].dim(plan.axis) + 0.5), scale};
     return absl::OkStatus();
+  }
+
+  // How many times each element is repeated, if that is all that happens.
+  std::optional<Dim> Repeats(const AxisPlan& plan, const Dim& extent) const {
+    std::optional<Dim> factor = DivideExactly(plan.extent, extent);
+    if (filter_ != Interpolation::kNearest || !factor || !factor->is_constant() ||
+        factor->constant() < 1 ||
+        !(plan.has_given_size ||
+          ir::IsSplatOf(plan.scale.value(), static_cast<double>(factor->constant()))))
+      return std::nullopt;
+    const bool rounds_down = rounding_ == kDown || rounding_ == kUpIfShrinking;
+    const bool is_centred =
+        mapping_ == kHalfPixel || mapping_ == kSymmetric || mapping_ == kPyTorch;
+    const bool is_from_corner = mapping_ == kAsymmetric || mapping_ == kTfHalfPixel;
+    return (is_from_corner && rounds_down) || (is_centred && rounding_ <= kHalfUp) ? factor
+                                                                                   : std::nullopt;
   }
 
   Tensor SourcePositions(const AxisPlan& plan, const Dim& extent) const {
