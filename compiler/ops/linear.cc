@@ -36,7 +36,9 @@ Tensor MatMul(Tensor a, Tensor b) {
   const Dim depth = b.dim(-2).is_constant() ? b.dim(-2) : a.dim(-1);
   a = WithDepth(a, a.rank() - 1, depth);
   b = WithDepth(b, b.rank() - 2, depth);
-  if (a.dtype() != DType::kF32) {
+  // One column would fill a sixteenth of a tile, and as a sum it fuses with what makes `a`.
+  const bool is_one_column = b.dim(-1) == 1 && a.rank() > 1 && !ir::IsConstant(b.value());
+  if (a.dtype() != DType::kF32 || is_one_column) {
     const Tensor terms = Unsqueeze(a, a.rank()) * Unsqueeze(b, b.rank() - 2);
     return DropAxes(Sum(terms, {terms.rank() - 2}), {terms.rank() - 2});
   }
