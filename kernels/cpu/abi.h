@@ -79,7 +79,8 @@ enum class TileGroup : uint8_t {
   kSparse,
   kRowFunction,
   kUnpack,
-  kSoftmax
+  kSoftmax,
+  kShort
 };
 
 // A few rows times a few panels. Strides are in bytes.
@@ -119,6 +120,15 @@ inline std::vector<std::pair<int, int>> TileShapes(TileGroup group, const Target
   }
   return shapes;
 }
+
+// Where a panel is two vectors, columns that end in its first half take short tiles, which lack the
+// last vector of one panel or of two.
+inline bool EndsShort(const Target& target, int64_t columns) {
+  return target.vector_bits == 16 * kPanelWidth && (columns - 1) % kPanelWidth < kPanelWidth / 2;
+}
+inline constexpr int kMaxShortPanels = 2;
+inline constexpr int kLeastShortRows = 3;
+constexpr int MaxShortRows(int64_t panels) { return panels == 1 ? kMaxTileRows : 4; }
 
 // One row times `count` panels that follow one another in memory. Going backwards changes only the
 // order in which they are read.
@@ -164,6 +174,9 @@ inline std::string TileName(WeightKind weights, int rows, int panels) {
 }
 inline std::string SparseTileName(WeightKind weights, int panels) {
   return "sparse_" + TileName(weights, 1, panels);
+}
+inline std::string ShortTileName(WeightKind weights, int rows, int panels) {
+  return "short_" + TileName(weights, rows, panels);
 }
 inline std::string RowName(WeightKind weights) { return "row_" + weights.Name(); }
 inline std::string UnpackName(WeightKind weights) { return "unpack_" + weights.Name(); }

@@ -105,6 +105,13 @@ absl::Status FindTiles(LinkedCode& code, WeightKind weights, TileGroup group, co
     tiles.max_panels[rows] = MaxTilePanels(target, rows);
   if (group == TileGroup::kRowFunction) {
     ASSIGN_OR_RETURN(tiles.row, Find<RowFunction>(code, RowName(weights)));
+  } else if (group == TileGroup::kShort) {
+    for (int panels = 1; panels <= kMaxShortPanels; ++panels) {
+      for (int rows = kLeastShortRows; rows <= MaxShortRows(panels); ++rows) {
+        ASSIGN_OR_RETURN(tiles.short_tiles[rows][panels],
+                         Find<TileFunction>(code, ShortTileName(weights, rows, panels)));
+      }
+    }
   } else if (group == TileGroup::kSoftmax) {
     ASSIGN_OR_RETURN(tiles.weigh, Find<WeighFunction>(code, kWeighName));
   } else if (group == TileGroup::kUnpack) {

@@ -225,6 +225,13 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product
   if (product.block != 0) groups.push_back(TileGroup::kUnpack);
   if (has_own_schedule) groups.push_back(TileGroup::kRowFunction);
   if (has_own_schedule && product.skips_zeros) groups.push_back(TileGroup::kSparse);
+  // With many panels, half of one is not worth compiling more tiles.
+  constexpr int64_t kMostShortColumns = 256;
+  const Size& columns = kernel.extents[kernel.rank - 1];
+  if (!has_one_row && product.layout == Layout::kPanels && product.block == 0 &&
+      !columns.is_parameter && columns.value > 0 && columns.value < kMostShortColumns &&
+      EndsShort(target, columns.value))
+    groups.push_back(TileGroup::kShort);
   if (!has_one_row) groups.push_back(TileGroup::kManyRows);
   if (!has_one_row || !has_own_schedule || target.prefers_many_streams)
     groups.push_back(TileGroup::kOneRow);

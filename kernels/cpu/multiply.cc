@@ -54,9 +54,9 @@ void Complete(const Destination& out, int64_t first, int64_t count) {
 
 // Multiplies all rows by the weights of `tile`. The tiles share the prefetching of as many weights
 // from `next` on, a panel or a part of one each.
-void MultiplyBlock(const Operands& in, Tile& tile, int64_t panels, const char* next,
+void MultiplyBlock(const Operands& in, Tile& tile, int64_t panels, bool is_short, const char* next,
                    const Destination& out) {
-  const EvenPieces row_tiles(out.rows, in.tiles->RowsFor(panels));
+  const EvenPieces row_tiles(out.rows, is_short ? MaxShortRows(panels) : in.tiles->RowsFor(panels));
   const int64_t tiles_per_panel = std::max<int64_t>(row_tiles.count() / panels, 1);
   tile.prefetch_stride = next ? CeilDivide(tile.step_stride, tiles_per_panel) : 0;
   const char* stretch = next ? next : tile.panels;
@@ -64,7 +64,8 @@ void MultiplyBlock(const Operands& in, Tile& tile, int64_t panels, const char* n
     tile.rows = in.rows + row_tiles.Start(t);
     tile.out = out.data + row_tiles.Start(t) * out.row_stride;
     tile.prefetch = stretch + panel * tile.panel_stride + part * tile.steps * tile.prefetch_stride;
-    in.tiles->functions[row_tiles.Size(t)][panels](&tile);
+    (is_short ? in.tiles->short_tiles[row_tiles.Size(t)]
+              : in.tiles->functions[row_tiles.Size(t)])[panels](&tile);
     Complete(out, row_tiles.Start(t), row_tiles.Size(t));
     if (++part < tiles_per_panel) continue;
     part = 0;
@@ -72,45 +73,52 @@ void MultiplyBlock(const Operands& in, Tile& tile, int64_t panels, const char* n
   }
 }
 
-void MultiplyManyRows(const Operands& in, const Tile& whole, int64_t panels,
+void MultiplyManyRows(const Operands& in, const Tile& whole, int64_t panels, bool ends_short,
                       const Destination& out) {
-  const EvenPieces groups(panels, in.tiles->BestPanels());
+  const int64_t short_panels = ends_short ? std::min<int64_t>(panels, kMaxShortPanels) : 0;
+  const EvenPieces groups(panels - short_panels, in.tiles->BestPanels());
   const Stretches stretches(whole.steps, StretchSteps(groups.Size(0)));
   Tile tile = whole;
-  for (int64_t g = 0; g < groups.count(); ++g) {
-    const char* group = whole.panels + groups.Start(g) * whole.panel_stride;
+  for (int64_t g = 0, first = 0; first < panels; ++g) {
+    const bool is_short = first == panels - short_panels;
+    const int64_t width = is_short ? short_panels : groups.Size(g);
+    const char* group = whole.panels + first * whole.panel_stride;
     for (int64_t s = 0; s < stretches.count(); ++s) {
       const bool ends_group = s + 1 == stretches.count();
       tile.panels = group + stretches.Start(s) * whole.step_stride;
       tile.row_offset = whole.row_offset + 4 * stretches.Start(s);
       tile.steps = stretches.Size(s);
       tile.accumulate = whole.accumulate || s > 0;
-      const bool is_last = ends_group && g + 1 == groups.count();
+      const bool is_last = ends_group && first + width == panels;
       const char* next = is_last      ? in.upcoming
-                         : ends_group ? group + groups.Size(g) * whole.panel_stride
+                         : ends_group ? group + width * whole.panel_stride
                                       : tile.panels + tile.steps * tile.step_stride;
-      MultiplyBlock(in, tile, groups.Size(g), in.is_packed ? next : nullptr,
-                    PartOf(out, groups.Start(g) * kPanelWidth, is_last));
+      MultiplyBlock(in, tile, width, is_short, in.is_packed ? next : nullptr,
+                    PartOf(out, first * kPanelWidth, is_last));
     }
+    first += width;
   }
 }
 
-void MultiplyPanels(const Operands& in, Tile& tile, int64_t panels, const Destination& out) {
+void MultiplyPanels(const Operands& in, Tile& tile, int64_t panels, const Destination& out,
+                    bool ends_short = false) {
   const TileSet& tiles = *in.tiles;
   tile.rows = in.rows;
   tile.out_stride = 4 * out.row_stride;
-  if (out.rows > tiles.max_rows) return MultiplyManyRows(in, tile, panels, out);
+  if (out.rows > tiles.max_rows) return MultiplyManyRows(in, tile, panels, ends_short, out);
   tile.out = out.data;
   RunTilesAcross(tiles.functions[out.rows], tiles.max_panels[out.rows], tile, panels);
   Complete(out, 0, out.rows);
 }
 
-void MultiplyPacked(const Operands& in, int64_t first, int64_t panels, const Destination& out) {
+void MultiplyPacked(const Operands& in, int64_t first, int64_t columns, const Destination& out) {
   Tile tile = {.panels = in.PanelOf(first),
                .step_stride = in.step_bytes,
                .panel_stride = in.panel_bytes,
                .steps = in.steps};
-  MultiplyPanels(in, tile, panels, out);
+  const bool ends_short = in.tiles->short_tiles[kLeastShortRows][1] != nullptr &&
+                          (columns - 1) % kPanelWidth < kPanelWidth / 2;
+  MultiplyPanels(in, tile, CeilDivide(columns, kPanelWidth), out, ends_short);
 }
 
 // Copies a few panels of an rhs that is strided or in blocks, a stretch at a time, and multiplies
@@ -232,7 +240,7 @@ void Multiply(const Operands& in, int64_t first_column, int64_t columns, const D
   } else if (in.tiles->unpack != nullptr) {
     MultiplyCopies(in, first_column, 0, columns, out);
   } else if (in.is_packed) {
-    MultiplyPacked(in, first_column, CeilDivide(columns, kPanelWidth), out);
+    MultiplyPacked(in, first_column, columns, out);
   } else {
     MultiplyStrided(in, first_column, columns, out);
   }

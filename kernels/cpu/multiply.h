@@ -28,6 +28,8 @@ struct TileSet {
   int max_panels[kMaxTileRows + 1] = {};
   TileFunction functions[kMaxTileRows + 1][kMaxTilePanels + 1] = {};  // By rows and panels.
   TileFunction sparse[kMaxTilePanels + 1] = {};                       // One row, by panels.
+  TileFunction short_tiles[kMaxTileRows + 1][kMaxShortPanels + 1] =
+      {};  // Null unless some product needs them.
   RowFunction row = nullptr;
   PackFunction unpack = nullptr;  // For weights in blocks.
   // Only float32 can be strided.

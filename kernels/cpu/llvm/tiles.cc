@@ -25,12 +25,12 @@ constexpr int kRowSums = 8;
 // Emits a TileFunction.
 class TileEmitter {
  public:
-  TileEmitter(Emitter& e, const Arithmetic& math, int rows, int panels)
+  TileEmitter(Emitter& e, const Arithmetic& math, int rows, int panels, bool is_short = false)
       : e_(e),
         math_(math),
         rows_(rows),
         per_panel_(kPanelWidth / math.lanes()),
-        vectors_(panels * per_panel_) {}
+        vectors_(panels * per_panel_ - is_short) {}
 
   void Emit(const std::string& name, bool is_sparse) {
     tile_ = e_.Begin(name, {e_.getPtrTy()})->getArg(0);
@@ -225,6 +225,13 @@ void EmitTiles(WeightKind weights, TileGroup group, const Target& target, llvm::
   const Arithmetic math(e, weights.block != 0 ? WeightKind() : weights, target);
   if (group == TileGroup::kRowFunction) return RowEmitter(e, math).Emit(RowName(weights));
   if (group == TileGroup::kStrided) return EmitStridedFunctions(e, target);
+  if (group == TileGroup::kShort) {
+    for (int panels = 1; panels <= kMaxShortPanels; ++panels) {
+      for (int rows = kLeastShortRows; rows <= MaxShortRows(panels); ++rows)
+        TileEmitter(e, math, rows, panels, true).Emit(ShortTileName(weights, rows, panels), false);
+    }
+    return;
+  }
   const bool is_sparse = group == TileGroup::kSparse;
   for (const auto& [rows, panels] : TileShapes(group, target)) {
     TileEmitter(e, math, rows, panels)
