@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "ir/core/limits.h"
+#include "kernels/convolution.h"
 #include "kissfft/kissfft.hh"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -47,6 +48,9 @@ class Operands {
     if (scratch_ == nullptr) outcome_ = Outcome::kOutOfMemory;
     return static_cast<T*>(scratch_);
   }
+
+  // Leaves the call to code that makes its own checks.
+  void HandTo(Outcome (*run)(const Launch&)) { outcome_ = run(launch_); }
 
   void Refuse() { outcome_ = Outcome::kOutOfBounds; }
   bool failed() const { return outcome_ != Outcome::kDone; }
@@ -294,6 +298,8 @@ void Fourier(Operands& in) {
   }
 }
 
+void Convolution(Operands& operands) { operands.HandTo(RunConvolution); }
+
 using Implementation = void (*)(Operands&);
 
 template <typename T>
@@ -309,6 +315,7 @@ Implementation ImplementationFor(Routine routine) {
       if constexpr (std::is_floating_point_v<T>) return Fourier<T>;
       return nullptr;
     case Routine::kSuppressOverlaps: return std::is_same_v<T, float> ? SuppressOverlaps : nullptr;
+    case Routine::kConvolution: return std::is_same_v<T, float> ? Convolution : nullptr;
   }
   return nullptr;
 }

@@ -25,7 +25,11 @@ namespace limber {
   X(SuppressOverlaps, "suppress_overlaps", 2, 3, 4)                                                \
   /* (x[rows, samples, parts]; rows, samples, parts, length, bins, inverse) -> [rows, bins, 2], */ \
   /* in float32 or float64: the graph's `fourier` op. */                                           \
-  X(Fourier, "fourier", 1, 1, 6)
+  X(Fourier, "fourier", 1, 1, 6)                                                                   \
+  /* (float32 x[batch, 3 sizes, groups * channels], w[groups, 3 kernels, channels, filters]; */    \
+  /* batch, groups, channels, filters, then for each of the 3 axes its size, kernel, stride, */    \
+  /* dilation, padding before it and positions) -> [batch, 3 positions, groups * filters]. */      \
+  X(Convolution, "convolution", 1, 2, 22)
 // clang-format on
 
 enum class Routine : uint8_t {
