@@ -38,6 +38,7 @@ class LoopTidier {
     }
     if (kernel_.rank > 2 && matrices_.empty() && !IsOrdered(kernel_))
       MoveVariable(BestInnermostRow(is_plain), kernel_.rank - 2);
+    OrderReductions();
     DropUnusedParameters();
   }
 
@@ -139,6 +140,19 @@ class LoopTidier {
     // A copy of windows would spend its time starting short loops.
     const bool swaps = is_plain && is_short(column - 1) && !is_short(column - 2) && column > 2;
     return swaps ? column - 2 : column - 1;
+  }
+
+  void OrderReductions() {
+    const std::vector<kernels::VariableSet> free = FreeVariables(kernel_);
+    for (Node& node : kernel_.nodes) {
+      const auto contiguous = std::ranges::find_if(node.variables, [&](int v) {
+        return std::ranges::any_of(accesses_, [&](const Access* access) {
+          return IsContiguousAlong(kernel_, free, *access, v);
+        });
+      });
+      if (contiguous != node.variables.end())
+        std::rotate(contiguous, contiguous + 1, node.variables.end());
+    }
   }
 
   void DropUnusedParameters() {
