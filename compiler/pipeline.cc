@@ -35,6 +35,7 @@ constexpr Pass kHoist = {"hoist", Call<passes::HoistInvariants>};
 constexpr Pass kBeforeFusion[] = {
     {"dead_code", Call<passes::RemoveDeadCode>},
     kSimplify,
+    {"share_taps", Call<passes::ShareTaps>},
     kOfferComposites,
     kSimplify,
     {"split_products", Call<passes::SplitProducts>},

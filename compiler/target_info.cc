@@ -1,5 +1,7 @@
 #include "compiler/target_info.h"
 
+#include <cmath>
+
 #include "compiler/ops/attention.h"
 #include "ir/analysis.h"
 #include "ir/core/dim_math.h"
@@ -67,6 +69,7 @@ constexpr TargetInfo kCpu = {.target = vm::Target::kCpu,
                              .least_screened_elements = 1 << 16,
                              .least_product_depth = 16,
                              .least_folded_size = 32,
+                             .products_per_transform = 40,
                              .packs_float32 = true,
                              .take = TakeOnCpu};
 
@@ -80,6 +83,7 @@ constexpr TargetInfo kCuda = {
     .least_screened_elements = INT64_MAX,  // It would wait for the device.
     .least_product_depth = 16,
     .least_folded_size = 32,
+    .products_per_transform = HUGE_VAL,  // Memory is the limit.
     .packs_float32 = false,
     .take = TakeNothing};
 

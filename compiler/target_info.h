@@ -41,6 +41,9 @@ struct TargetInfo {
   // With less depth or fewer columns, halving a product does not repay a pass over its inputs.
   int64_t least_folded_size;
 
+  // What a pass that combines a few elements into each one costs for each, in multiplications of a
+  // matmul.
+  double products_per_transform;
   // Whether float32 weights are stored in panels, and not as the plain matrices that cuBLAS needs.
   bool packs_float32;
 

@@ -59,6 +59,7 @@ const TargetInfo& SmallTarget() {
     target.least_screened_elements = 128;
     target.least_product_depth = 2;
     target.least_folded_size = 2;
+    target.products_per_transform = 0.5;
     target.paired_weight_bytes = {16, 1024};
     return target;
   }();

@@ -24,6 +24,7 @@ struct Options {
 
 void Simplify(ir::Module& module);
 void RemoveDeadCode(ir::Module& module);
+void ShareTaps(ir::Module& module, const Options& options);
 void RecognizeAttention(ir::Module& module);
 void OfferComposites(ir::Module& module, const Options& options);
 void SplitProducts(ir::Module& module, const Options& options);

@@ -224,9 +224,9 @@ class Generator {
   }
 
   Tensor Extra() {
-    constexpr Step kSteps[] = {&Generator::Transform, &Generator::FilterChannels,
-                               &Generator::UseLargeTable, &Generator::AttendToRepeats,
-                               &Generator::JoinMany};
+    constexpr Step kSteps[] = {&Generator::Transform,       &Generator::FilterChannels,
+                               &Generator::FilterImage,     &Generator::UseLargeTable,
+                               &Generator::AttendToRepeats, &Generator::JoinMany};
     const Tensor y = (this->*kSteps[Below(std::size(kSteps))])(floats_[0]);
     return c_.TakeFailure() ? floats_[0] : y;
   }
@@ -247,6 +247,23 @@ class Generator {
     const int64_t taps = 1 + Below(4);
     return Convolve(MoveAxis(x, 2, 1), graph_.Weights({kWidth, 1, taps}, random_),
                     {{taps, 1 + Below(2), 1 + Below(2), 4, 3}}, kWidth);
+  }
+
+  // An image with channels enough for its filters to share their taps, and what follows one.
+  Tensor FilterImage(Tensor x) {
+    constexpr int64_t kChannels = 28;
+    const Tensor pixels = Narrow(Tanh(Multiply(x, kChannels)), 0, 0, Min(x.dim(0), 1));
+    const Tensor image =
+        Pad(Unsqueeze(MoveAxis(pixels, 2, 1), 3), {0, 0, 1, 0}, {0, 0, 1, Below(3)}, 0.5);
+    const Window window = {{3 + 4 * Below(2), 1, 1 + Below(2), 6, 6}, {3, 1 + Below(2), 1, 1, 1}};
+    const Tensor weights =
+        graph_.Weights({24 + Below(3), kChannels, window[0].kernel.constant(), 3}, random_);
+    Tensor y = Tanh(Convolve(image, weights * 0.1, window, 1));
+    if (OneIn(2))
+      y = Concat({y, ViewAlong(y, 2, y.dim(2), [](const Dim& i) { return FloorDiv(i, 2); })}, 1);
+    return Mean(Pool(OneIn(2) ? ScalarFn::kMax : ScalarFn::kAdd, y,
+                     {{3, 2, 1, 1, 1}, {2, 1, 1, 1, 0}}, false),
+                {2});
   }
 
   // The table is too large to fold.
