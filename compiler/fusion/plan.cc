@@ -20,7 +20,6 @@ constexpr int kMaxOpsInKernel = 64;
 constexpr int kMaxVariablesInKernel = 40;
 constexpr int kMaxPositionComplexity = 96;
 constexpr int kMaxRepeats = 8;
-constexpr int kMaxMaskedTaps = 9;
 constexpr int kMaxFormulaOps = 8;
 constexpr int kMaxSiblings = 4;
 constexpr int kMaxOpsAfterProjection = 8;
@@ -100,14 +99,14 @@ bool IsTransposed(const Demand& demand) {
   return Contains(wanted, column) && std::ranges::all_of(LocalsOf({innermost}), is_row);
 }
 
-// Whether the demand comes from a reduction over a small window.
-bool HasFewTaps(const Demand& demand) {
-  Dim taps = 1;
-  for (const Dim& local : LocalsOf(demand.at.coordinates)) {
-    if (!IndexSpace::IsVariable(local.symbol())) return false;
-    if (!Contains(demand.draft->point.coordinates, local)) taps = taps * *local.symbol().limit;
-  }
-  return taps != 1 && LessEqual(taps, kMaxMaskedTaps) == 1;
+// Padding along the vectors needs masks. Only a reduction whose terms share them can bear that.
+bool NeedsManyMasks(ir::PadOp pad, const Demand& demand) {
+  if (pad.result()->dims().back() == pad.source()->dims().back()) return false;
+  const auto is_of_domain = [&](const Dim& local) {
+    return Contains(demand.draft->point.coordinates, local);
+  };
+  return !demand.draft->reduces ||
+         !std::ranges::all_of(LocalsOf({demand.at.coordinates.back()}), is_of_domain);
 }
 
 bool AreDisjoint(const Demand& a, const Demand& b) {
@@ -314,17 +313,18 @@ class Planner {
 
   // A cheap op on one tensor that is in memory anyway costs less to repeat than to store.
   bool IsWorthRepeating(const Op& op, const std::vector<Demand>& demands) {
-    // Padding along the vectors puts a mask on every load, which only a few taps can bear.
     const auto pad = op.As<ir::PadOp>();
-    const bool is_cheap =
-        IsCheapMap(op) || (pad && !pad.offsets().empty() &&
-                           (op.result()->dims().back() == pad.source()->dims().back() ||
-                            std::ranges::all_of(demands, HasFewTaps)));
+    const auto needs_many_masks = [&](const Demand& demand) { return NeedsManyMasks(pad, demand); };
+    const bool is_cheap = IsCheapMap(op) || (pad && !pad.offsets().empty() &&
+                                             std::ranges::none_of(demands, needs_many_masks));
     const auto in_first_kernel = [&](const Demand& demand) {
       return demand.draft == demands[0].draft;
     };
     if (!is_cheap || Count(demands) > kMaxRepeats || !std::ranges::all_of(demands, in_first_kernel))
       return false;
+    // A filter skips its padding. What makes its input would be repeated for each tap.
+    if (demands[0].draft->reduces && (pad || demands[0].at.guarded != 0))
+      return static_cast<bool>(pad);
     int full_operands = 0;
     for (Value* operand : op.operands) {
       Value* base = ir::BaseOf(operand);

@@ -2,6 +2,7 @@
 
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/shape.h"
+#include "ir/layout_rules.h"
 
 namespace limber::ops {
 
@@ -42,10 +43,21 @@ Tensor Windows(Tensor x, const Window& window, const Argument& fill, bool round_
 }
 
 Tensor Pool(ScalarFn fn, Tensor x, const Window& window, bool round_up) {
-  const Tensor windows =
-      Windows(x, window, Constant(x.composer(), IdentityOf(fn, x.dtype())), round_up);
-  const Axes taps = AxisRange(x.rank(), windows.rank());
-  return DropAxes(Reduce(fn, windows, taps), taps);
+  const Tensor identity = Constant(x.composer(), IdentityOf(fn, x.dtype()));
+  const auto fold = [&](Tensor windows) {
+    const Axes taps = AxisRange(x.rank(), windows.rank());
+    return DropAxes(Reduce(fn, windows, taps), taps);
+  };
+  const WindowAxis& along = window.back();
+  if (window.size() < 2 || ir::HasChannelsLast(x.value()) || round_up ||
+      (along.before == 0 && along.after == 0))
+    return fold(Windows(x, window, identity, round_up));
+  // Whole padded lines are folded first, so that no padded copy is made.
+  Window across = window;
+  across.back() = {.before = along.before, .after = along.after};
+  Window within(window.size());
+  within.back() = {along.kernel, along.stride, along.dilation};
+  return fold(Windows(fold(Windows(x, across, identity)), within, identity));
 }
 
 Tensor AveragePool(Tensor x, const Window& window, bool round_up, bool counts_padding) {
