@@ -45,7 +45,14 @@ Value* Arithmetic::AsWords(Value* vector) const {
 Value* Arithmetic::LoadRow(Value* pointer, int part) const {
   Value* row = e_.Spread(Load(sum_type()->getScalarType(), pointer), lanes_);
   if (parts() == 1) return row;
-  return part == 0 ? e_.CreateAnd(AsWords(row), 0xff) : e_.CreateLShr(AsWords(row), 8);
+  if (part == 1) return e_.CreateLShr(AsWords(row), 8);
+  // Nor is there a register for the mask.
+  llvm::Constant* low_bytes = llvm::ConstantInt::get(AsWords(row)->getType(), 0xff);
+  Value* mask = e_.module().getOrInsertGlobal("low_bytes", low_bytes->getType(), [&] {
+    return new llvm::GlobalVariable(e_.module(), low_bytes->getType(), true,
+                                    llvm::GlobalValue::PrivateLinkage, low_bytes, "low_bytes");
+  });
+  return e_.CreateAnd(AsWords(row), Load(low_bytes->getType(), mask));
 }
 
 // A load of the row beside each load of weights costs Intel's cores a third of their cache's

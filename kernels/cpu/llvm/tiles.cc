@@ -53,14 +53,19 @@ class TileEmitter {
     e_.ForPieces(some_bytes, math_.chain_steps() * kStepBytes, [&](Value* begin, Value* end) {
       for (int i = 0; i < rows_ * vectors_; ++i)
         sums_.push_back(e_.Variable(llvm::Constant::getNullValue(math_.sum_type())));
-      e_.For(begin, e_.CreateAnd(end, -kStepBytes), kStepBytes, [&](Value* k) {
-        if (!is_sparse) return TakeStep(k);
-        static_assert(sizeof *Tile().chosen_steps == kStepBytes);
-        Value* step = e_.CreateZExt(e_.CreateLoad(e_.getInt32Ty(), e_.Offset(chosen_steps, k)),
-                                    e_.getInt64Ty());
-        e_.Set(weights_, e_.Offset(first_weights, e_.CreateMul(step, step_stride_)));
-        TakeStep(e_.CreateMul(step, e_.Int(kStepBytes)));
-      });
+      // In one loop, LLVM would add up a step's parts first, for which it has no registers.
+      Value* start = e_.Get(weights_);
+      for (int part = 0; part < math_.parts(); ++part) {
+        e_.Set(weights_, start);
+        e_.For(begin, e_.CreateAnd(end, -kStepBytes), kStepBytes, [&](Value* k) {
+          if (!is_sparse) return TakeStep(k, part);
+          static_assert(sizeof *Tile().chosen_steps == kStepBytes);
+          Value* step = e_.CreateZExt(e_.CreateLoad(e_.getInt32Ty(), e_.Offset(chosen_steps, k)),
+                                      e_.getInt64Ty());
+          e_.Set(weights_, e_.Offset(first_weights, e_.CreateMul(step, step_stride_)));
+          TakeStep(e_.CreateMul(step, e_.Int(kStepBytes)), part);
+        });
+      }
       StoreSums(e_.CreateIsNotNull(e_.CreateOr(begin, Number(offsetof(Tile, accumulate)))));
     });
     e_.CreateRetVoid();
@@ -71,27 +76,25 @@ class TileEmitter {
   Value* Pointer(size_t offset) { return e_.LoadField(e_.getPtrTy(), tile_, offset); }
 
   // `k` is in bytes along the rows.
-  void TakeStep(Value* k) {
-    for (int part = 0; part < math_.parts(); ++part) {
-      // Operands are loaded when first needed, along the longer side, so that few are live at once.
-      std::vector<Value*> lhs(rows_);
-      std::vector<Value*> rhs(vectors_);
-      for (int i = 0; i < rows_ * vectors_; ++i) {
-        const int r = rows_ > vectors_ ? i / vectors_ : i % rows_;
-        const int v = rows_ > vectors_ ? i % vectors_ : i / rows_;
-        if (!lhs[r]) lhs[r] = math_.LoadRow(e_.Offset(row_starts_[r], k), part);
-        if (!rhs[v]) {
-          Value* panel =
-              e_.Offset(e_.Get(weights_), e_.CreateMul(panel_stride_, e_.Int(v / per_panel_)));
-          rhs[v] = math_.LoadColumns(
-              e_.Offset(panel, e_.Int(v % per_panel_ * math_.vector_bytes())), part);
-        }
-        llvm::AllocaInst* sum = sums_[r * vectors_ + v];
-        e_.Set(sum, math_.Accumulate(lhs[r], rhs[v], e_.Get(sum)));
+  void TakeStep(Value* k, int part) {
+    // Operands are loaded when first needed, along the longer side, so that few are live at once.
+    std::vector<Value*> lhs(rows_);
+    std::vector<Value*> rhs(vectors_);
+    for (int i = 0; i < rows_ * vectors_; ++i) {
+      const int r = rows_ > vectors_ ? i / vectors_ : i % rows_;
+      const int v = rows_ > vectors_ ? i % vectors_ : i / rows_;
+      if (!lhs[r]) lhs[r] = math_.LoadRow(e_.Offset(row_starts_[r], k), part);
+      if (!rhs[v]) {
+        Value* panel =
+            e_.Offset(e_.Get(weights_), e_.CreateMul(panel_stride_, e_.Int(v / per_panel_)));
+        rhs[v] = math_.LoadColumns(e_.Offset(panel, e_.Int(v % per_panel_ * math_.vector_bytes())),
+                                   part);
       }
+      llvm::AllocaInst* sum = sums_[r * vectors_ + v];
+      e_.Set(sum, math_.Accumulate(lhs[r], rhs[v], e_.Get(sum)));
     }
     e_.Set(weights_, e_.Offset(e_.Get(weights_), step_stride_));
-    if (rows_ <= 2) return;
+    if (rows_ <= 2 || part > 0) return;
     e_.CreateIntrinsic(llvm::Intrinsic::prefetch, {e_.getPtrTy()},
                        {e_.Get(prefetch_), e_.getInt32(0), e_.getInt32(2), e_.getInt32(1)});
     e_.Set(prefetch_, e_.Offset(e_.Get(prefetch_), prefetch_stride_));
