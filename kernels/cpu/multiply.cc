@@ -21,6 +21,8 @@ constexpr int64_t kStepOfPanelBytes = int64_t{4} * kPanelWidth;
 constexpr int64_t kCachedPanelSteps = 3 * kChainSteps;
 // A tile that is several panels wide has arithmetic enough to read them from the second level.
 constexpr int64_t kWideStretchSteps = 6 * kChainSteps;
+// Over some rows. Shallow tiles would be outweighed by starting an epilogue after each.
+constexpr int64_t kLeastReportedSteps = 512;
 // Over all the panels of a copy.
 constexpr int64_t kCopiedPanelSteps = 2048;
 
@@ -60,13 +62,18 @@ void MultiplyBlock(const Operands& in, Tile& tile, int64_t panels, bool is_short
   const int64_t tiles_per_panel = std::max<int64_t>(row_tiles.count() / panels, 1);
   tile.prefetch_stride = next ? CeilDivide(tile.step_stride, tiles_per_panel) : 0;
   const char* stretch = next ? next : tile.panels;
+  int64_t reported = 0;
   for (int64_t t = 0, panel = 0, part = 0; t < row_tiles.count(); ++t) {
     tile.rows = in.rows + row_tiles.Start(t);
     tile.out = out.data + row_tiles.Start(t) * out.row_stride;
     tile.prefetch = stretch + panel * tile.panel_stride + part * tile.steps * tile.prefetch_stride;
     (is_short ? in.tiles->short_tiles[row_tiles.Size(t)]
               : in.tiles->functions[row_tiles.Size(t)])[panels](&tile);
-    Complete(out, row_tiles.Start(t), row_tiles.Size(t));
+    const int64_t finished = row_tiles.Start(t + 1);
+    if ((finished - reported) * tile.steps >= kLeastReportedSteps || finished == out.rows) {
+      Complete(out, reported, finished - reported);
+      reported = finished;
+    }
     if (++part < tiles_per_panel) continue;
     part = 0;
     panel = std::min(panel + 1, panels - 1);
