@@ -174,27 +174,62 @@ class LoopNest : public NestValues {
   }
 
   void ForColumnVectors(absl::FunctionRef<void()> body) {
-    VectorLoop(kernel_.rank - 1, column_begin_, column_end_, body);
+    const int column = kernel_.rank - 1;
+    if (plan_.edge_subscripts.empty()) return VectorLoop(column, column_begin_, column_end_, body);
+    const int lanes = plan_.LanesFor(kernel_.extents[column]);
+    const auto without_masks = [&] {
+      scope_.in_range = plan_.edge_subscripts;
+      for (const int test : plan_.edge_tests) scope_.nodes[test] = {e_.getTrue()};
+      body();
+    };
+    e_.For(column_begin_, column_end_, lanes, [&](Value* first) {
+      Value* last = e_.CreateAdd(first, e_.Int(lanes - 1));
+      Value* is_inner = e_.CreateICmpSLT(last, column_end_);
+      for (Value* end : {first, last}) is_inner = e_.CreateAnd(is_inner, PassesEdges(end));
+      e_.If(
+          is_inner, [&] { InVector(column, first, nullptr, without_masks); },
+          [&] {
+            InVector(column, first, Least(e_.CreateSub(column_end_, first), e_.Int(lanes)), body);
+          });
+    });
+  }
+
+  Value* PassesEdges(Value* column) {
+    Value* passes = e_.getTrue();
+    Nested([&] {
+      Bind(kernel_.rank - 1, {column});
+      EmitReady(plan_.edge_tests);
+      for (const int test : plan_.edge_tests)
+        passes = e_.CreateAnd(passes, scope_.nodes[test].value);
+      for (const Subscript& subscript : plan_.edge_subscripts) {
+        EmitReady({subscript.coordinate});
+        passes = e_.CreateAnd(passes, IsInRange(subscript));
+      }
+    });
+    return passes;
+  }
+
+  void InVector(int variable, Value* first, Value* live_lanes, absl::FunctionRef<void()> body) {
+    Nested([&] {
+      Bind(variable, {.value = first, .step = e_.Int(1), .is_aligned = true});
+      scope_.lanes = plan_.LanesFor(kernel_.extents[variable]);
+      scope_.live_lanes = live_lanes;
+      body();
+    });
   }
 
   // `begin` is a multiple of the lanes, and so is `end` unless it is the variable's extent.
   void VectorLoop(int variable, Value* begin, Value* end, absl::FunctionRef<void()> body) {
     const Size& extent = kernel_.extents[variable];
     const int lanes = plan_.LanesFor(extent);
-    const auto iteration = [&](Value* first, Value* live_lanes) {
-      Nested([&] {
-        Bind(variable, {.value = first, .step = e_.Int(1), .is_aligned = true});
-        scope_.lanes = lanes;
-        scope_.live_lanes = live_lanes;
-        body();
-      });
-    };
     Value* whole_end = e_.CreateAnd(end, e_.Int(-lanes));
     if (extent.is_parameter || extent.value >= lanes)
-      e_.For(begin, whole_end, lanes, [&](Value* first) { iteration(first, nullptr); });
+      e_.For(begin, whole_end, lanes,
+             [&](Value* first) { InVector(variable, first, nullptr, body); });
     if (!extent.is_parameter && extent.value % lanes == 0) return;
-    e_.If(e_.CreateAnd(e_.CreateICmpSLT(whole_end, end), e_.CreateICmpSGT(end, e_.Int(0))),
-          [&] { iteration(whole_end, e_.CreateAnd(Resolve(extent), e_.Int(lanes - 1))); });
+    e_.If(e_.CreateAnd(e_.CreateICmpSLT(whole_end, end), e_.CreateICmpSGT(end, e_.Int(0))), [&] {
+      InVector(variable, whole_end, e_.CreateAnd(Resolve(extent), e_.Int(lanes - 1)), body);
+    });
   }
 
   // Reductions.

@@ -57,7 +57,35 @@ class Survey {
     return loads;
   }
 
+  void FindEdges(NestPlan& plan) const {
+    for (int n = 0; n < Count(kernel_.nodes); ++n) {
+      const Node& node = kernel_.nodes[n];
+      for (const Subscript& subscript : node.access.subscripts) {
+        if (!IsAlwaysInRange(kernel_, subscript) && Rises(subscript.coordinate))
+          plan.edge_subscripts.push_back(subscript);
+      }
+      if (node.kind != NodeKind::kApply || node.fn != ScalarFn::kLess ||
+          free_[node.operands[1]] != 0)
+        continue;
+      const Node& index = kernel_.nodes[node.operands[0]];
+      if (index.kind == NodeKind::kApply && index.fn == ScalarFn::kCast &&
+          index.type == DType::kU64 && Rises(index.operands[0]))
+        plan.edge_tests.push_back(n);
+    }
+  }
+
  private:
+  // Whether the index depends on no variable but the column, and rises with it by at most 1.
+  bool Rises(int index) const {
+    const Node& node = kernel_.nodes[index];
+    if (free_[index] != VariableSet{1} << column_) return false;
+    if (node.kind != NodeKind::kApply || node.fn != ScalarFn::kFloorDiv)
+      return Follows(index, column_);
+    const Node& divisor = kernel_.nodes[node.operands[1]];
+    return kernel_.nodes[node.operands[0]].kind == NodeKind::kVariable &&
+           divisor.kind == NodeKind::kLiteral && divisor.value > 0;
+  }
+
   bool Uses(int node, int variable) const { return free_[node] >> variable & 1; }
   bool IsContiguous(const Access& access, int variable) const {
     return IsContiguousAlong(kernel_, free_, access, variable);
@@ -94,6 +122,7 @@ NestPlan::NestPlan(const Kernel& kernel, const Target& target)
     : max_lanes(std::min(kPanelWidth, target.vector_bits / 16)) {
   const Survey survey(kernel);
   vectorizes_columns = survey.SuitsVectors();
+  survey.FindEdges(*this);
   if (!vectorizes_columns || kernel.rank < 2 || !kernel.products.empty() || kernel.mixing ||
       IsOrdered(kernel))
     return;

@@ -27,6 +27,10 @@ struct NestPlan {
   std::optional<int> shared_reduction;
   // Or else, loads that are contiguous down the rows. A group transposes a tile of each.
   std::vector<int> transposed_loads;
+  // Subscripts that rise with the columns and may leave their range, and a pad's tests of such. A
+  // vector whose first and last lanes pass them needs no masks.
+  std::vector<Subscript> edge_subscripts;
+  std::vector<int> edge_tests;
 };
 
 // A reduction's operand, as a term and the conditions without which it is the identity.

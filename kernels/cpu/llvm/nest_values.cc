@@ -6,6 +6,7 @@
 
 #include "kernels/codegen/scalar_fns.h"
 #include "kernels/cpu/abi.h"
+#include "llvm/Analysis/VectorUtils.h"
 #include "llvm/IR/PatternMatch.h"
 #include "support/status.h"
 
@@ -170,31 +171,28 @@ Value* NestValues::IsBelow(const Lanes& index, Value* end) {
   return e_.CreateAnd(has_begun, e_.CreateICmpSLT(offsets, from_first_lane(end)));
 }
 
+Value* NestValues::IsInRange(const Subscript& subscript) {
+  return IsBelow(scope_.nodes[subscript.coordinate],
+                 Combine(ScalarFn::kMax, DType::kI64, Resolve(subscript.extent), e_.Int(0)));
+}
+
 Address NestValues::Locate(const Access& access) {
   Address address = {kernel_.buffers[access.buffer], buffers_[access.buffer],
                      Resolve(access.offset)};
   address.live_lanes = scope_.live_lanes;
   const auto add = [&](Value*& sum, Value* term) { sum = sum ? e_.CreateAdd(sum, term) : term; };
-  const auto varies = [&](const Subscript& subscript) {
-    return !scope_.nodes[subscript.coordinate].is_uniform();
-  };
   for (const Subscript& subscript : access.subscripts) {
     const Lanes& coordinate = scope_.nodes[subscript.coordinate];
     Value* stride = Resolve(subscript.stride);
-    const bool is_run =
-        coordinate.repeats == 1
-            ? !coordinate.is_vector()
-            : subscript.stride.Is(1) && std::ranges::count_if(access.subscripts, varies) == 1;
-    if (is_run) {
+    if (!coordinate.is_vector() && coordinate.repeats == 1) {
       add(address.offset, e_.CreateMul(coordinate.value, stride));
       if (coordinate.step) add(address.step, e_.CreateMul(coordinate.step, stride));
-      address.repeats *= coordinate.repeats;
     } else {
       add(address.scattered, e_.CreateMul(AsVector(coordinate), e_.Spread(stride, scope_.lanes)));
     }
-    if (IsAlwaysInRange(kernel_, subscript)) continue;
-    Value* inside = IsBelow(
-        coordinate, Combine(ScalarFn::kMax, DType::kI64, Resolve(subscript.extent), e_.Int(0)));
+    if (IsAlwaysInRange(kernel_, subscript) || std::ranges::count(scope_.in_range, subscript) > 0)
+      continue;
+    Value* inside = IsInRange(subscript);
     Value*& condition = coordinate.is_uniform() ? address.guard : address.mask;
     condition = condition ? e_.CreateAnd(condition, inside) : inside;
   }
@@ -221,7 +219,29 @@ void NestValues::PrefetchForNextPatch(const Access& access, const Address& addre
     EmitPrefetch(e_, address, e_.CreateSub(column_end_, column_begin_));
 }
 
+// Where neighbouring lanes read the same element, as in a resize, loads each once.
+Value* NestValues::LoadRepeated(const Access& access, int coordinate) {
+  const int repeats = scope_.nodes[coordinate].repeats;
+  const int lanes = scope_.lanes / repeats;
+  Value* distinct = nullptr;
+  Nested([&] {
+    scope_.nodes[coordinate].repeats = 1;
+    scope_.lanes = lanes;
+    if (Value*& live = scope_.live_lanes)
+      live = e_.CreateUDiv(e_.CreateAdd(live, e_.Int(repeats - 1)), e_.Int(repeats));
+    distinct = Load(access);
+  });
+  return e_.CreateShuffleVector(distinct, llvm::createReplicatedMask(repeats, lanes));
+}
+
 Value* NestValues::Load(const Access& access) {
+  const auto varies = [&](const Subscript& subscript) {
+    return !scope_.nodes[subscript.coordinate].is_uniform();
+  };
+  if (std::ranges::count_if(access.subscripts, varies) == 1) {
+    const int coordinate = std::ranges::find_if(access.subscripts, varies)->coordinate;
+    if (scope_.nodes[coordinate].repeats > 1) return LoadRepeated(access, coordinate);
+  }
   const Address address = Locate(access);
   PrefetchForNextPatch(access, address);
   return EmitLoad(e_, address, scope_.lanes);

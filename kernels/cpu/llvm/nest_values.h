@@ -37,6 +37,7 @@ class NestValues {
   struct Scope {
     std::vector<Lanes> nodes;
     std::vector<Lanes> variables;
+    std::vector<Subscript> in_range;  // In all lanes.
     VariableSet bound = 0;
     llvm::Value* row = nullptr;         // Counted over all the row variables.
     int lanes = 0;                      // Zero outside vector loops.
@@ -56,6 +57,7 @@ class NestValues {
   // Emits each node that `roots` need, that is not emitted yet and whose variables are bound.
   void EmitReady(absl::Span<const int> roots);
   llvm::Value* AsVector(const Lanes& lanes);
+  llvm::Value* IsInRange(const Subscript& subscript);
   // Null if all lanes count.
   llvm::Value* LiveMask();
   llvm::Value* Combine(ScalarFn fn, DType type, llvm::Value* a, llvm::Value* b);
@@ -81,6 +83,7 @@ class NestValues {
   Address Locate(const Access& access);
   Address LocateProduct(int64_t product, DType type);
   void PrefetchForNextPatch(const Access& access, const Address& address);
+  llvm::Value* LoadRepeated(const Access& access, int coordinate);
   llvm::Value* Load(const Access& access);
   llvm::Value* Stored(int node);
   void Execute(const Store& store);

@@ -67,13 +67,6 @@ Value* LoadStored(Emitter& e, const Address& address, int lanes) {
   if (!address.step && !address.scattered) return LoadRun(e, address, element);
   llvm::Type* vector = Emitter::VectorOf(element, lanes);
   Address run = address;
-  if (address.repeats > 1) {
-    const int count = lanes / address.repeats;
-    if (run.mask)
-      run.mask = e.CreateShuffleVector(run.mask, llvm::createStrideMask(0, address.repeats, count));
-    return e.CreateShuffleVector(LoadRun(e, run, Emitter::VectorOf(element, count)),
-                                 llvm::createReplicatedMask(address.repeats, count));
-  }
   if (!address.scattered && address.step == e.Int(2) && SizeOf(address.type) == 4)
     return LoadEveryOther(e, address, lanes);
   if (!address.scattered && address.step == e.Int(-1)) {
@@ -105,9 +98,11 @@ Address WithOneMask(Emitter& e, Address address, int lanes) {
   return address;
 }
 
-// The first `count` lanes, which are not all, as a half, a quarter and so on. A masked store takes
+// The first `count` lanes, as the whole, a half, a quarter and so on. A masked store takes
 // AMD's cores tens of cycles, and holds up the loads that follow it.
 void StoreFirstLanes(Emitter& e, Value* vector, Value* pointer, Value* count, int lanes) {
+  e.If(e.CreateICmpEQ(count, e.Int(lanes)),
+       [&] { e.CreateAlignedStore(vector, pointer, kAnyAlignment); });
   for (int half = lanes / 2; half > 0; half /= 2) {
     Value* taken = e.CreateAnd(count, half);
     Value* low = e.CreateShuffleVector(vector, llvm::createSequentialMask(0, half, 0));

@@ -9,7 +9,7 @@ namespace limber::kernels::cpu {
 
 using codegen::Emitter;
 
-// Where the elements are. Lane l's is `offset + l / repeats * step + scattered[l]` elements from
+// Where the elements are. Lane l's is `offset + l * step + scattered[l]` elements from
 // `buffer`.
 struct Address {
   DType type;
@@ -17,7 +17,6 @@ struct Address {
   llvm::Value* offset;
   llvm::Value* step = nullptr;       // Null for zero.
   llvm::Value* scattered = nullptr;  // Likewise.
-  int repeats = 1;  // More only with a step of 1, and a mask that agrees among them.
   // Conditions for the element to be touched at all; null for always.
   llvm::Value* guard = nullptr;
   llvm::Value* mask = nullptr;        // One for each lane.
