@@ -9,19 +9,16 @@
 namespace limber {
 namespace {
 
-// Shorter transforms are faster as products with the DFT's matrix, and so are those with a larger
-// prime factor, since the FFT takes time in proportion to it.
-constexpr int64_t kLeastFftLength = 1024;
-constexpr int64_t kLargestFftFactor = 64;
-
+// Short transforms are faster as products with the DFT's matrix. A prime factor above 7 makes the
+// FFT several times slower, so it then takes longer ones to gain.
 bool SuitsFft(const Dim& length) {
   if (!length.is_constant()) return true;
   int64_t rest = length.constant();
-  if (rest < kLeastFftLength) return false;
-  for (int64_t factor = 2; factor <= kLargestFftFactor; ++factor) {
+  if (rest < 128) return false;
+  for (const int factor : {2, 3, 5, 7}) {
     while (rest % factor == 0) rest /= factor;
   }
-  return rest == 1;
+  return rest == 1 || length.constant() >= 384;
 }
 
 // The scores of a few queries, as in a decoder's step, take little memory, and as plain products

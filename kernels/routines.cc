@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <complex>
+#include <limits>
 #include <numeric>
-#include <optional>
+#include <utility>
 
+#include "absl/container/inlined_vector.h"
 #include "ir/core/limits.h"
 #include "kernels/convolution.h"
-#include "kissfft/kissfft.hh"
+#include "kernels/fft.h"
+#include "kernels/ranking.h"
+#include "kernels/suppression.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
 
@@ -22,7 +25,7 @@ class Operands {
   Operands(const Operands&) = delete;
   Operands& operator=(const Operands&) = delete;
   ~Operands() {
-    if (scratch_ != nullptr) launch_.scratch->Free(scratch_, scratch_bytes_);
+    for (const auto& [block, bytes] : scratch_) launch_.scratch->Free(block, bytes);
   }
 
   int64_t Parameter(int index) const { return launch_.parameters[index]; }
@@ -39,14 +42,18 @@ class Operands {
     return reinterpret_cast<T*>(launch_.buffers[index]);
   }
 
-  // Once for each call, after its buffers.
+  // After the buffers.
   template <typename T>
   T* Scratch(absl::Span<const int64_t> shape) {
     if (failed()) return nullptr;
-    scratch_bytes_ = CheckedProduct(shape, sizeof(T)).value_or(INT64_MAX);
-    if (scratch_bytes_ <= kMaxTensorBytes) scratch_ = launch_.scratch->Allocate(scratch_bytes_);
-    if (scratch_ == nullptr) outcome_ = Outcome::kOutOfMemory;
-    return static_cast<T*>(scratch_);
+    const int64_t bytes = CheckedProduct(shape, sizeof(T)).value_or(INT64_MAX);
+    void* block = bytes <= kMaxTensorBytes ? launch_.scratch->Allocate(bytes) : nullptr;
+    if (block == nullptr) {
+      outcome_ = Outcome::kOutOfMemory;
+    } else {
+      scratch_.emplace_back(block, bytes);
+    }
+    return static_cast<T*>(block);
   }
 
   // Leaves the call to code that makes its own checks.
@@ -59,80 +66,18 @@ class Operands {
  private:
   const Launch& launch_;
   Outcome outcome_ = Outcome::kDone;
-  void* scratch_ = nullptr;
-  int64_t scratch_bytes_ = 0;
+  absl::InlinedVector<std::pair<void*, int64_t>, 2> scratch_;  // Blocks and their bytes.
 };
 
-// A strict weak order in which NaN is the largest value.
+// Puts the indices of the first k elements in `best`, for 0 < k <= x.size().
 template <typename T>
-bool Before(T a, T b) {
-  return a < b || (std::isnan(b) && !std::isnan(a));
-}
-
-constexpr int64_t kRun = 32;
-
-// A value that at least k of the elements reach, and seldom many more: the kth best of the winners
-// at each place of a run. Nothing if they are too few, or if one is NaN.
-template <typename T, bool kLargest>
-std::optional<T> LeastOfTop(const T* x, int64_t n, int64_t k) {
-  if (k > kRun / 2 || n < 4 * kRun) return std::nullopt;
-  const auto is_better = [](T a, T b) { return kLargest ? a > b : a < b; };
-  T winners[kRun];
-  std::copy_n(x, kRun, winners);
-  for (int64_t start = kRun; start + kRun <= n; start += kRun) {
-#pragma clang loop unroll(full)
-    for (int64_t i = 0; i < kRun; ++i)
-      winners[i] = is_better(winners[i], x[start + i]) ? winners[i] : x[start + i];
+void RankFirst(absl::Span<const T> x, bool largest_first, int64_t k, int64_t* best,
+               typename Ranking<T>::Entry* scratch) {
+  Ranking<T> ranking(x, largest_first, scratch);
+  for (int64_t found = 0; found < k;) {
+    for (const auto& entry : ranking.Next(k - found).subspan(0, k - found))
+      best[found++] = static_cast<int64_t>(entry.index);
   }
-  T bar = winners[0];
-  int most_better = -1;
-  for (const T winner : winners) {
-    if (std::isnan(winner)) return std::nullopt;
-    int better = 0;
-    for (const T other : winners) better += is_better(other, winner);
-    const bool is_nearer = better < k && better > most_better;
-    bar = is_nearer ? winner : bar;
-    most_better = is_nearer ? better : most_better;
-  }
-  return bar;
-}
-
-// Puts the indices of the best k in `best`, in order.
-template <typename T, bool kLargest>
-void SelectTop(const T* x, int64_t n, int64_t k, int64_t* best) {
-  const auto beats = [](T a, T b) { return kLargest ? Before(b, a) : Before(a, b); };
-  const auto ranks_higher = [&](int64_t i, int64_t j) {
-    return beats(x[i], x[j]) || (i < j && !beats(x[j], x[i]));
-  };
-  // `best` is a heap with the worst on top, and only what is no worse than `bar` may enter it.
-  int64_t size = 0;
-  const auto offer = [&](int64_t i) {
-    if (size == k) {
-      if (!beats(x[i], x[best[0]])) return;
-      std::pop_heap(best, best + size--, ranks_higher);
-    }
-    best[size++] = i;
-    std::push_heap(best, best + size, ranks_higher);
-  };
-  std::optional<T> bar = LeastOfTop<T, kLargest>(x, n, k);
-  const auto may_enter = [&](T a) { return kLargest ? !(a < *bar) : !(a > *bar); };
-  for (int64_t start = 0; start < n; start += kRun) {
-    if (!bar || start + kRun > n) {
-      for (int64_t i = start; i < std::min(n, start + kRun); ++i) offer(i);
-    } else {
-      // Most runs hold nothing good enough, which this finds with a few vector instructions.
-      int candidates = 0;
-      for (int64_t i = 0; i < kRun; ++i) candidates += may_enter(x[start + i]);
-      if (candidates == 0) continue;
-      for (int64_t i = start; candidates > 0; ++i) {
-        if (!may_enter(x[i])) continue;
-        offer(i);
-        --candidates;
-      }
-    }
-    if (size == k) bar = x[best[0]];
-  }
-  std::sort_heap(best, best + k, ranks_higher);
 }
 
 template <typename T>
@@ -144,10 +89,16 @@ void TopK(Operands& operands) {
   auto* indices = operands.Buffer<int64_t>(1, {rows, k});
   const T* x = operands.Buffer<T>(2, {rows, n});
   if (rows == 0 || k == 0) return;
+  const bool is_few =
+      k <= std::max<int64_t>(16, n / 256) || std::cmp_greater(n, Ranking<T>::kMaxSize);
   auto* best = operands.Scratch<int64_t>({k});
+  auto* entries = is_few ? nullptr : operands.Scratch<typename Ranking<T>::Entry>({2, n});
   if (operands.failed()) return;
+  const bool largest_first = operands.Parameter(3) != 0;
   for (int64_t row = 0; row < rows; ++row, x += n) {
-    (operands.Parameter(3) ? SelectTop<T, true> : SelectTop<T, false>)(x, n, k, best);
+    const absl::Span<const T> elements(x, n);
+    is_few ? SelectFew(elements, largest_first, k, best)
+           : RankFirst(elements, largest_first, k, best, entries);
     for (int64_t i = 0; i < k; ++i) {
       *values++ = x[best[i]];
       *indices++ = best[i];
@@ -182,6 +133,11 @@ void SortRows(Operands& operands) {
   const int64_t n = operands.Parameter(1);
   auto* result = operands.Buffer<int64_t>(0, {rows});
   const T* x = operands.Buffer<T>(1, {rows, n});
+  if (n == 1 && std::cmp_less_equal(rows, Ranking<T>::kMaxSize)) {
+    auto* entries = operands.Scratch<typename Ranking<T>::Entry>({2, rows});
+    if (operands.failed()) return;
+    return RankFirst(absl::MakeSpan(x, rows), false, rows, result, entries);
+  }
   auto* order = operands.Scratch<int64_t>({rows});
   if (operands.failed()) return;
   std::iota(order, order + rows, 0);
@@ -228,21 +184,6 @@ void Determinant(Operands& operands) {
   }
 }
 
-// Intersection over union of two boxes, each given by two opposite corners.
-float Overlap(const float* a, const float* b) {
-  float intersection = 1;
-  float area_a = 1;
-  float area_b = 1;
-  for (int axis = 0; axis < 2; ++axis) {
-    const auto [a_low, a_high] = std::minmax(a[axis], a[axis + 2]);
-    const auto [b_low, b_high] = std::minmax(b[axis], b[axis + 2]);
-    intersection *= std::max(std::min(a_high, b_high) - std::max(a_low, b_low), 0.0F);
-    area_a *= a_high - a_low;
-    area_b *= b_high - b_low;
-  }
-  return intersection > 0 ? intersection / (area_a + area_b - intersection) : 0;
-}
-
 void SuppressOverlaps(Operands& operands) {
   const int64_t batch = operands.Parameter(0);
   const int64_t classes = operands.Parameter(1);
@@ -253,21 +194,25 @@ void SuppressOverlaps(Operands& operands) {
   const auto* corners = operands.Buffer<float>(2, {batch, n, 4});
   const auto* scores = operands.Buffer<float>(3, {batch, classes, n});
   const auto* thresholds = operands.Buffer<float>(4, {2});
-  auto* order = operands.Scratch<int64_t>({n});
+  if (std::cmp_greater(n, Ranking<float>::kMaxSize)) return operands.Refuse();
+  const int64_t most = std::min(limit, n);
+  auto* entries = operands.Scratch<Ranking<float>::Entry>({2, n});
+  auto* fields = operands.Scratch<float>({most, DistinctBoxes::kFloatsPerBox});
   if (operands.failed()) return;
   int64_t total = 0;
-  for (int64_t group = 0; n > 0 && group < batch * classes; ++group, scores += n) {
+  for (int64_t group = 0; most > 0 && group < batch * classes; ++group, scores += n) {
     const float* boxes = corners + group / classes * n * 4;
-    SelectTop<float, true>(scores, n, n, order);
-    int64_t kept = 0;
-    for (int64_t i = 0; i < n && kept < limit; ++i) {
-      const int64_t box = order[i];
-      const auto hides = [&](int64_t other) {
-        return Overlap(boxes + 4 * box, boxes + 4 * other) > thresholds[0];
-      };
-      if (!(scores[box] > thresholds[1]) || std::any_of(order, order + kept, hides)) continue;
-      order[kept++] = box;
-      std::ranges::copy(std::array{group / classes, group % classes, box}, chosen + 3 * total++);
+    Ranking<float> ranking(absl::MakeSpan(scores, n), true, entries);
+    ranking.Restrict(std::numeric_limits<float>::infinity(), thresholds[1]);
+    DistinctBoxes kept(thresholds[0], most, fields);
+    while (kept.room() > 0) {
+      const auto candidates = ranking.Next(2 * kept.room());
+      if (candidates.empty()) break;
+      for (const auto& candidate : candidates) {
+        const int64_t box = candidate.index;
+        if (kept.room() == 0 || !kept.Add(boxes + 4 * box)) continue;
+        std::ranges::copy(std::array{group / classes, group % classes, box}, chosen + 3 * total++);
+      }
     }
   }
   *count = total;
@@ -275,27 +220,16 @@ void SuppressOverlaps(Operands& operands) {
 
 template <typename T>
 void Fourier(Operands& in) {
-  using Complex = std::complex<T>;
-  const int64_t rows = in.Parameter(0);
-  const int64_t samples = in.Parameter(1);
-  const int64_t parts = in.Parameter(2);
-  const int64_t length = in.Parameter(3);
-  const int64_t bins = in.Parameter(4);
-  const bool is_inverse = in.Parameter(5) != 0;
-  auto* out = in.Buffer<Complex>(0, {rows, bins});
-  const T* x = in.Buffer<T>(1, {rows, samples, parts});
-  // The plan has a third array of this length, which thus counts towards the limit on memory.
-  auto* signal = in.Scratch<Complex>({3, length});
-  if (in.failed() || rows == 0 || bins == 0) return;
-  if (bins > length || samples > length || parts < 1) return in.Refuse();
-  Complex* spectrum = signal + length;
-  const kissfft<T> plan(length, is_inverse);
-  std::fill_n(signal, length, 0);
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t i = 0; i < samples; ++i, x += parts) signal[i] = {x[0], parts > 1 ? x[1] : 0};
-    length == 1 ? void(*spectrum = *signal) : plan.transform(signal, spectrum);
-    out = std::copy_n(spectrum, bins, out);
-  }
+  const FourierShape shape = {in.Parameter(0), in.Parameter(1), in.Parameter(2),
+                              in.Parameter(3), in.Parameter(4), in.Parameter(5) != 0};
+  T* spectra = in.Buffer<T>(0, {shape.rows, shape.bins, 2});
+  const T* x = in.Buffer<T>(1, {shape.rows, shape.samples, shape.parts});
+  if (in.failed() || shape.rows == 0 || shape.bins == 0) return;
+  if (shape.bins > shape.length || shape.samples > shape.length || shape.parts < 1)
+    return in.Refuse();
+  T* scratch =
+      in.Scratch<T>({shape.length > kMaxTensorBytes ? shape.length : FourierScratch(shape)});
+  if (!in.failed()) FourierTransform(shape, x, spectra, scratch);
 }
 
 void Convolution(Operands& operands) { operands.HandTo(RunConvolution); }
