@@ -6,7 +6,7 @@ import warnings
 
 import torch
 
-from bench import against_jax, costs, from_python, recursion, speed
+from bench import against_jax, costs, from_python, ops, recursion, speed
 
 SUITES = {
     suite.__name__: suite
@@ -15,6 +15,7 @@ SUITES = {
         against_jax.jax,
         speed.shapes,
         speed.narrow,
+        ops.ops,
         costs.startup,
         costs.scaling,
         recursion.relay,

@@ -115,13 +115,13 @@ def timer_of(run: Callable[[], object]) -> Timer:
 
 
 def take_turns(
-    timers: Mapping[str, Timer], rounds: int = 7, seconds: float = 0.15
+    timers: Mapping[str, Timer], rounds: int = 7, seconds: float = 0.15, pause: float = 0.1
 ) -> dict[str, float]:
     """The lowest of each one's medians, over rounds in which all take a turn."""
     best = dict.fromkeys(timers, math.inf)
     for _ in range(rounds):
         for name, timer in timers.items():
-            time.sleep(0.1)  # Lets the last one's threads stop spinning.
+            time.sleep(pause)  # Lets the last one's threads stop spinning.
             best[name] = min(best[name], timer(seconds))
     return best
 
