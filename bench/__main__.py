@@ -18,6 +18,7 @@ SUITES = {
         ops.ops,
         costs.startup,
         costs.scaling,
+        costs.memory,
         recursion.relay,
         from_python.python,
     )

@@ -35,6 +35,27 @@ tiny (int64 n, float[4] x) => (float[4] y) {
   }>
 }"""
 
+SMALL_CNN = """
+<ir_version: 10, opset_import: ["" : 21]>
+cnn (float[batch, 3, height, width] image) => (float[batch, 1, rows, columns] mask) {
+  a = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(image, stem)
+  b = Relu(a)
+  c = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(b)
+  d = Conv<pads = [1, 1, 1, 1]>(c, full)
+  e = Conv<pads = [1, 1, 1, 1], group = 32>(d, depthwise)
+  f = HardSwish(e)
+  g = Conv(f, pointwise)
+  h = ConvTranspose<strides = [2, 2]>(g, head)
+  mask = Sigmoid(h)
+}"""
+SMALL_CNN_WEIGHTS = {
+    "stem": (16, 3, 3, 3),
+    "full": (32, 16, 3, 3),
+    "depthwise": (32, 1, 3, 3),
+    "pointwise": (32, 32, 1, 1),
+    "head": (32, 1, 2, 2),
+}
+
 
 def save(name: str, model: onnx.ModelProto) -> Path:
     (FOLDER / name).mkdir(parents=True, exist_ok=True)
@@ -121,4 +142,15 @@ def scaling(names: list[str]) -> None:
     print(f"\nAn iteration of one tiny kernel takes {best / steps * 1000:.1f} ns")
     if trial := make_trial("bilstm_tagger", full=False):
         executable = Limber(trial.folder / "model.onnx", trial.inputs).executable
-        print(run_tool("resident_memory", executable).stdout, end="")
+        print(run_tool("resident_memory", executable, "tokens").stdout, end="")
+
+
+def memory(names: list[str]) -> None:
+    """Resident memory over 10,000 calls of a convolutional model at random image sizes."""
+    model = onnx.parser.parse_model(SMALL_CNN)
+    rng = np.random.default_rng(0)
+    for name, shape in SMALL_CNN_WEIGHTS.items():
+        weights = rng.standard_normal(shape, np.float32) / 10
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    executable = Limber(save("small_cnn", model), {}).executable
+    print(run_tool("resident_memory", executable, "images").stdout, end="")
