@@ -39,8 +39,8 @@ Tensor ScaledScores(const Node& n, const Heads& heads) {
   return scale != 0 ? product * scale : product * InverseRoot(product, heads.queries.dim(3));
 }
 
-Tensor Attend(Tensor scores, Tensor values) {
-  return MergeHeads(MatMul(Softmax(scores, {3}), RepeatHeads(values, scores.dim(1))));
+Tensor Mix(Tensor weights, Tensor values) {
+  return MatMul(weights, RepeatHeads(values, weights.dim(1)));
 }
 
 // Which keys are no padding, from flags or from where they end and maybe start.
@@ -71,13 +71,17 @@ absl::StatusOr<Tensor> AttendWithMasks(const Node& n, const Heads& heads, const 
                              scores.dims());
   }
   if (n.Int("unidirectional", 0) != 0) {
-    // One query sees all keys, whether they came as its past or not.
-    const Dim offset = Select(Equal(scores.dim(2), 1), scores.dim(3), past_length);
+    // One query sees all keys. For more, ONNX Runtime's providers disagree on where they stand
+    // among the keys of other tokens.
+    const Dim offset = scores.dim(3) - scores.dim(2);
+    n.composer().Require(Or(LessEqual(scores.dim(2), 1), Equal(offset, past_length)),
+                         Message::Of("is unidirectional, but has ", scores.dim(3) - past_length,
+                                     " new keys for ", scores.dim(2), " queries"));
     const double hidden =
         n.HasInput(mask_input) ? std::numeric_limits<float>::lowest() : -kInfinity;
     scores = Where(KeyPositions(scores) <= QueryPositions(scores) + offset, scores, hidden);
   }
-  return Attend(scores, heads.values);
+  return MergeHeads(Mix(Softmax(scores, {3}), heads.values));
 }
 
 // The inputs of Attention and of QAttention that are not for the projection.
@@ -234,8 +238,8 @@ class GroupQueryAttention {
     heads_.keys = Appended(n_[kPastKeys], heads_.keys);
     heads_.values = Appended(n_[kPastValues], heads_.values);
     if (c_.failed()) return absl::OkStatus();
-    ASSIGN_OR_RETURN(const Tensor scores, Masked(ScaledScores(n_, heads_)));
-    return n_.Give({Attend(scores, heads_.values), heads_.keys, heads_.values, {}});
+    ASSIGN_OR_RETURN(const Tensor scores, Adjusted(ScaledScores(n_, heads_)));
+    return n_.Give({MergeHeads(Attend(scores)), heads_.keys, heads_.values, {}});
   }
 
  private:
@@ -260,15 +264,12 @@ class GroupQueryAttention {
   };
 
   absl::Status RefuseExtras() const {
-    for (const auto& [input, name] : {std::pair(kSinks, "head_sink"),
-                                      {kKeyScale, "k_scale"},
+    for (const auto& [input, name] : {std::pair(kKeyScale, "k_scale"),
                                       {kValueScale, "v_scale"},
                                       {kQueryLengths, "query_seqlens"}})
       RETURN_IF_ERROR(n_.RefuseInput(input, name));
     for (const char* name : {"k_quant_type", "v_quant_type"})
       RETURN_IF_ERROR(n_.Choice(name, {"NONE"}).status());
-    if (n_.Int("smooth_softmax", 0) == 1)
-      return Unsupported("has a smooth softmax, which is not supported");
     if (n_.Wants(3)) return Unsupported("gives its scores, which is not supported");
     return n_.RefuseAttributes({"sliding_window_cache", "qk_output", "kv_cache_bit_width"});
   }
@@ -317,14 +318,28 @@ class GroupQueryAttention {
     return absl::OkStatus();
   }
 
+  // Of the positions that are given, a first prompt takes only the first, and counts on from it.
+  absl::StatusOr<Tensor> Positions() const {
+    const Tensor counted = Unsqueeze(starts_, 1) + Iota(c_, length());
+    if (!n_.HasInput(kPositions)) return counted;
+    ASSIGN_OR_RETURN(const Tensor given, n_.InputOfRank(kPositions, 2, 2));
+    const auto resized = [&](const Dim& rows, const Dim& columns) {
+      return Pad(Cast(given, DType::kI64), {0, 0}, {rows - given.dim(0), columns - given.dim(1)},
+                 0);
+    };
+    const Dim& batch = counted.dim(0);
+    const Dim is_first_prompt = Equal(total_, length());
+    c_.Require(
+        Or(is_first_prompt, And(Equal(given.dim(0), batch), Equal(given.dim(1), length()))),
+        Message::Of("needs positions of shape ", counted.dims(), ", but has ", given.dims()));
+    return Where(FromDim(c_, is_first_prompt) > 0, resized(1, 1) + counted,
+                 resized(batch, length()));
+  }
+
   absl::Status NormalizeAndRotate() {
     const double epsilon = n_.Float("qk_norm_epsilon", 1e-6);
     const bool interleaved = n_.Int("rotary_interleaved", 0) != 0;
-    Tensor positions = Unsqueeze(starts_, 1) + Iota(c_, length());
-    if (n_.HasInput(kPositions)) {
-      ASSIGN_OR_RETURN(const Tensor given, n_.InputOfRank(kPositions, 2, 2));
-      positions = Conform(Cast(given, DType::kI64), positions.dims(), "its positions");
-    }
+    ASSIGN_OR_RETURN(const Tensor positions, Positions());
     for (const auto& [x, norm, name] : {std::tuple(&heads_.queries, kQueryNorm, "q_norm_epsilon"),
                                         {&heads_.keys, kKeyNorm, "k_norm_epsilon"}}) {
       const double own_epsilon = n_.Float(name, epsilon);
@@ -359,7 +374,7 @@ class GroupQueryAttention {
     return c_.failed() ? joined : joined.With(result.front().value);
   }
 
-  absl::StatusOr<Tensor> Masked(Tensor scores) const {
+  absl::StatusOr<Tensor> Adjusted(Tensor scores) const {
     if (const double cap = n_.Float("softcap", 0); cap > 0) scores = Tanh(scores / cap) * cap;
     if (n_.HasInput(kBias)) {
       ASSIGN_OR_RETURN(const Tensor bias, n_.InputOfRank(kBias, 4, 4));
@@ -367,14 +382,34 @@ class GroupQueryAttention {
       scores = scores + BroadcastTo(Pad(bias, Dims(4), {0, 0, 0, scores.dim(3) - bias.dim(3)}, 0),
                                     scores.dims());
     }
+    return scores;
+  }
+
+  // A sink is a score that takes its share of the softmax, but has no value.
+  Tensor Weigh(Tensor scores) const {
+    if (n_.Int("smooth_softmax", 0) != 1 && !n_.HasInput(kSinks)) return Softmax(scores, {3});
+    const Tensor sinks = n_.HasInput(kSinks)
+                             ? AlongAxis(Conform(n_[kSinks], {scores.dim(1)}, "its sinks"), 1, 4)
+                             : Full(c_, scores.dtype(), {}, 0);
+    const Tensor largest = Maximum(Reduce(ScalarFn::kMax, scores, {3}), sinks);
+    const Tensor weights = Exp(scores - largest);
+    return weights / (Sum(weights, {3}) + Exp(sinks - largest));
+  }
+
+  // Padding sees no padding. Where its window has left all tokens behind, its result is 0.
+  Tensor Attend(Tensor scores) const {
     const Tensor key = KeyPositions(scores);
-    // What padding sees is left open. It sees the last token's keys, so that it stays finite.
-    const Tensor last = AlongAxis(Maximum(ends_ - 1, 0), 0, 4);
-    const Tensor query = Minimum(QueryPositions(scores) + AlongAxis(starts_, 0, 4), last);
-    Tensor is_seen = key <= (n_.Int("causal", 1) != 0 ? query : last);
-    if (const int64_t window = n_.Int("local_window_size", -1); window >= 0)
-      is_seen = is_seen & (query - window < key);
-    return Where(BroadcastTo(is_seen, scores.dims()), scores, -kInfinity);
+    const Tensor query = QueryPositions(scores) + AlongAxis(starts_, 0, 4);
+    Tensor last = AlongAxis(Maximum(ends_ - 1, 0), 0, 4);
+    if (n_.Int("causal", 1) != 0) last = Minimum(query, last);
+    const auto mix = [&](Tensor is_seen) {
+      return Mix(Weigh(Where(BroadcastTo(is_seen, scores.dims()), scores, -kInfinity)),
+                 heads_.values);
+    };
+    const int64_t window = n_.Int("local_window_size", -1);
+    if (window < 0) return mix(key <= last);
+    const Tensor first = query - window + 1;
+    return Where(first <= last, mix((key <= last) & (key >= Minimum(first, last))), 0);
   }
 
   const Dim& length() const { return heads_.queries.dim(2); }
