@@ -87,8 +87,31 @@ absl::Status MatMulNBits(Node& n) {
   return n.Give(n.HasInput(5) ? y + Conform(n[5], {columns}, "its bias") : y);
 }
 
-// The table stays as it is, and only what is taken is decoded. An index out of range is an error,
-// as in Gather.
+// Takes from a table of int4 or uint4, which arrives with a byte for each code. The file gets two
+// codes to a byte again, unless they are taken along the last axis.
+Tensor TakeFourBit(Tensor table, Tensor indices, int axis) {
+  const int last = table.rank() - 1;
+  if (axis == last || table.size() == 0) return Take(table, indices, axis);
+  const int64_t width = table.dim(last).constant();
+  const int64_t rows = table.size().constant() / width;
+  const auto codes = ConstantElements::Of(Reshape(table, {rows, width}).value());
+  if (!codes) return Take(table, indices, axis);
+  const int lowest = table.dtype() == DType::kI8 ? -8 : 0;
+  TensorData pairs = {DType::kU8, {rows, CeilDivide(width, 2)}, {}};
+  char* next = nullptr;
+  pairs.data = Bytes::Allocate(rows * pairs.shape[1], &next);
+  for (int64_t row = 0; row < rows; ++row) {
+    const auto code = [&](int64_t i) {
+      return i < width ? codes->At({row, i}).ToInt() - lowest : 0;
+    };
+    for (int64_t i = 0; i < width; i += 2) *next++ = static_cast<char>(code(i) | code(i + 1) << 4);
+  }
+  const Tensor packed = Reshape(MakeConstant(table.composer(), pairs),
+                                ops::Concatenated({table.dims(0, last), {pairs.shape[1]}}));
+  return Cast(Unpacked(Take(packed, indices, axis), 4, width), DType::kI32) + lowest;
+}
+
+// The table stays narrow, and only what is taken is decoded. An index out of range takes zeros.
 absl::Status GatherBlockQuantized(Node& n) {
   ASSIGN_OR_RETURN(const Tensor table, n.InputOfRank(0, 1));
   ASSIGN_OR_RETURN(const int gathered, n.Axis(0, table.rank(), "gather_axis"));
@@ -108,7 +131,12 @@ absl::Status GatherBlockQuantized(Node& n) {
   dims[last] = dims[last] * (8 / bits);
   Dims block_dims = dims;
   block_dims[blocked] = CeilDiv(dims[blocked], block);
-  const auto take = [&](Tensor x) { return Take(x, n[1], gathered); };
+  if (!IsInteger(n[1].dtype()) || !IsFloat(n[2].dtype()))
+    return Invalid("needs integers as indices, and floats as scales");
+  const Tensor given = Cast(n[1], DType::kI64);
+  const Tensor is_inside = (given >= 0 - dims[gathered]) & (given < dims[gathered]);
+  const Tensor indices = Where(is_inside, given, 0);
+  const auto take = [&](Tensor x) { return Take(x, indices, gathered); };
   const auto take_parameter = [&](Tensor x, int its_bits) {
     Dims stored = block_dims;
     stored[last] = CeilDiv(stored[last] * its_bits, 8);
@@ -119,11 +147,16 @@ absl::Status GatherBlockQuantized(Node& n) {
     return OverBlocks(x, blocked < gathered ? blocked : blocked + n[1].rank() - 1, dims[blocked],
                       block);
   };
-  const Tensor codes = bits < 8 ? Unpacked(take(table), bits, dims[last]) : take(table);
+  const Tensor codes = is_four_bit ? TakeFourBit(table, indices, gathered)
+                       : bits < 8  ? Unpacked(take(table), bits, dims[last])
+                                   : take(table);
   const Tensor zeros = n.HasInput(3)
                            ? take_parameter(n[3], bits)
                            : Full(n.composer(), DType::kI32, {}, is_four_bit ? 0 : 1 << (bits - 1));
-  return n.Give(Cast(Dequantize(codes, Widen(take_parameter(n[2], 8)), zeros), n[2].dtype()));
+  const Tensor rows = Dequantize(codes, Widen(take_parameter(n[2], 8)), zeros);
+  Tensor is_taken = is_inside;
+  for (int axis = gathered; axis < last; ++axis) is_taken = Unsqueeze(is_taken, is_taken.rank());
+  return n.Give(Cast(Where(is_taken, rows, 0), n[2].dtype()));
 }
 
 constexpr OpRow kRows[] = {
