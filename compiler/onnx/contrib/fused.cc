@@ -9,6 +9,7 @@
 #include "compiler/ops/activation.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/linear.h"
+#include "compiler/ops/quantize.h"
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/shape.h"
 #include "support/status.h"
@@ -19,23 +20,26 @@ namespace {
 
 double Epsilon(const Node& n) { return n.Float("epsilon", 1e-12); }
 
-Tensor LayerNormalized(const Node& n, Tensor x, Tensor scale, Tensor bias) {
-  return PlusBias(Standardize(x, {x.rank() - 1}, Epsilon(n)).result * BroadcastTo(scale, x.dims()),
-                  bias);
+Tensor Affine(Tensor x, Tensor scale, Tensor bias) {
+  return PlusBias(x * BroadcastTo(scale, x.dims()), bias);
 }
 
 template <bool kIsSimplified>
 absl::Status SkipLayerNormalization(Node& n) {
-  if (n.Wants(1) || n.Wants(2))
-    return Unsupported("gives the statistics of training, which are not supported");
   ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 2, 3));
   const Tensor sum = PlusBias(PlusBias(x, n[kIsSimplified ? 3 : 4]), n[1]);
-  const Tensor y = kIsSimplified ? sum * InverseRootMeanSquare(sum, {x.rank() - 1}, Epsilon(n)) *
-                                       BroadcastTo(n[2], x.dims())
-                                 : LayerNormalized(n, sum, n[2], n[3]);
-  return n.Give({y, {}, {}, sum});
+  if (kIsSimplified) {
+    const Tensor factor = InverseRootMeanSquare(sum, {x.rank() - 1}, Epsilon(n));
+    const Tensor mean = Full(n.composer(), factor.dtype(), factor.dims(), 0);
+    return n.Give({Affine(sum * factor, n[2], {}), mean, factor, sum});
+  }
+  const auto [y, mean, factor] = Standardize(sum, {x.rank() - 1}, Epsilon(n));
+  return n.Give({Affine(y, n[2], n[3]), mean, factor, sum});
 }
 
+// In place of the positions, the quantised form has a scale for each of its five weights, and then
+// a zero point for each.
+template <bool kIsQuantized>
 absl::Status EmbedLayerNormalization(Node& n) {
   enum Input : uint8_t {
     kWords,
@@ -51,27 +55,37 @@ absl::Status EmbedLayerNormalization(Node& n) {
   n.Ignore({"mask_index_type"});  // It is for shape inference.
   ops::Composer& c = n.composer();
   ASSIGN_OR_RETURN(const Tensor words, n.InputOfRank(kWords, 2, 2));
-  ASSIGN_OR_RETURN(const Tensor scale, n.InputOfRank(kScale, 1, 1));
+  const auto real = [&](int input, Tensor x) -> absl::StatusOr<Tensor> {
+    if (!kIsQuantized || !x) return x;
+    ASSIGN_OR_RETURN(const Tensor step, n.TensorAt(kPositions + input - kWordTable));
+    ASSIGN_OR_RETURN(const Tensor zero, n.TensorAt(kPositions + 5 + input - kWordTable));
+    return Dequantize(x, ReshapeInferring(step, {}, false), ReshapeInferring(zero, {}, false));
+  };
+  RETURN_IF_ERROR(n.InputOfRank(kScale, 1, 1).status());
+  ASSIGN_OR_RETURN(const Tensor scale, real(kScale, n[kScale]));
+  ASSIGN_OR_RETURN(const Tensor bias, real(kBias, n[kBias]));
   Tensor sum;
   const auto add_rows = [&](int table_input, Tensor ids) -> absl::Status {
     ASSIGN_OR_RETURN(const Tensor table, n.InputOfRank(table_input, 2, 2));
     c.RequireElements(Cast(ids, DType::kI64).value(), 0, table.dim(0), [&](const Message& id) {
       return Message::Of("has the index ", id, " for a table of ", table.dim(0), " rows");
     });
-    const Tensor rows = GatherUnchecked(table, 0, {Cast(ids, DType::kI64)});
+    ASSIGN_OR_RETURN(const Tensor rows,
+                     real(table_input, GatherUnchecked(table, 0, {Cast(ids, DType::kI64)})));
     sum = sum ? PlusBias(sum, rows) : rows;
     return absl::OkStatus();
   };
   RETURN_IF_ERROR(add_rows(kWordTable, words));
-  RETURN_IF_ERROR(
-      add_rows(kPositionTable, n.HasInput(kPositions) ? n[kPositions] : Iota(c, words.dim(1))));
+  const bool has_positions = !kIsQuantized && n.HasInput(kPositions);
+  RETURN_IF_ERROR(add_rows(kPositionTable, has_positions ? n[kPositions] : Iota(c, words.dim(1))));
   if (n.HasInput(kSegments)) RETURN_IF_ERROR(add_rows(kSegmentTable, n[kSegments]));
   Tensor lengths = Full(c, DType::kI32, {words.dim(0)}, 0);
   if (n.HasInput(kMask)) {
     const Tensor is_token = IsEqual(Conform(n[kMask], words.dims(), "its mask"), 1);
     lengths = DropAxes(Sum(Cast(is_token, DType::kI32), {1}), {1});
   }
-  return n.Give({LayerNormalized(n, sum, scale, n[kBias]), lengths, sum});
+  const Tensor standard = Standardize(sum, {sum.rank() - 1}, Epsilon(n)).result;
+  return n.Give({Affine(standard, scale, bias), lengths, sum});
 }
 
 // `parameters` are those of the op that the activation was, in order.
@@ -137,13 +151,14 @@ absl::Status FusedMatMul(Node& n) {
 
 constexpr OpRow kRows[] = {
     {"com.microsoft::BiasGelu", [](Node& n) { return n.Give(Gelu(PlusBias(n[0], n[1]))); }, 2},
-    {"com.microsoft::EmbedLayerNormalization", EmbedLayerNormalization, 1},
+    {"com.microsoft::EmbedLayerNormalization", EmbedLayerNormalization<false>, 1},
     {"com.microsoft::FastGelu", [](Node& n) { return n.Give(GeluByTanh(PlusBias(n[0], n[1]))); },
      1},
     {"com.microsoft::FusedConv", FusedConv, 2},
     {"com.microsoft::FusedGemm", FusedGemm, 2},
     {"com.microsoft::FusedMatMul", FusedMatMul, 2},
     {"com.microsoft::Gelu", [](Node& n) { return n.Give(Gelu(n[0])); }, 1},
+    {"com.microsoft::QEmbedLayerNormalization", EmbedLayerNormalization<true>, 1},
     {"com.microsoft::QuickGelu",
      [](Node& n) { return n.Give(n[0] * Sigmoid(n.Float("alpha", 1.702) * n[0])); }, 1},
     {"com.microsoft::SkipLayerNormalization", SkipLayerNormalization<false>, 3},

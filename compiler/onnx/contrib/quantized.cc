@@ -54,19 +54,21 @@ absl::Status QLinearBinary(Node& n) {
 }
 
 absl::Status QLinearAveragePool(Node& n) {
-  RETURN_IF_ERROR(n.RefuseAttributes({"channels_last"}));
-  ASSIGN_OR_RETURN(const Tensor y, AverageWindows(n, Real(n, 0)));
-  return GiveUnary(n, y);
+  ASSIGN_OR_RETURN(const Tensor x, n.InputOfRank(0, 3));
+  const int channels = n.Int("channels_last", 0) != 0 ? x.rank() - 1 : 1;
+  ASSIGN_OR_RETURN(const Tensor y, AverageWindows(n, MoveAxis(Real(n, 0), channels, 1)));
+  return GiveUnary(n, MoveAxis(y, 1, channels));
 }
 
 absl::Status QLinearGlobalAveragePool(Node& n) {
+  RETURN_IF_ERROR(n.InputOfRank(0, 3).status());
   const int first = n.Int("channels_last", 0) != 0 ? 1 : 2;
   return GiveUnary(n, Mean(Real(n, 0), AxisRange(first, first + n[0].rank() - 2)));
 }
 
 absl::Status QLinearSoftmax(Node& n) {
   const bool is_old = n.Int("opset", 0) < 13;
-  ASSIGN_OR_RETURN(const int axis, n.Axis(is_old ? 1 : -1, n[0].rank()));
+  ASSIGN_OR_RETURN(const int axis, n.Axis(-1, n[0].rank()));
   return GiveUnary(n, Softmax(Real(n, 0), AxisRange(axis, is_old ? n[0].rank() : axis + 1)));
 }
 

@@ -17,6 +17,7 @@
 {"com.microsoft::MatMulNBits", 1, 6, 1, "K!int N!int accuracy_level:int bits:int block_size!int weight_prepacked:int"},
 {"com.microsoft::MultiHeadAttention", 1, 10, 4, "mask_filter_value:float num_heads!int scale:float unidirectional:int"},
 {"com.microsoft::QAttention", 1, 9, 2, "do_rotary:int mask_filter_value:float num_heads!int past_present_share_buffer:int scale:float unidirectional:int"},
+{"com.microsoft::QEmbedLayerNormalization", 1, 18, 2, "epsilon:float"},
 {"com.microsoft::QGemm", 1, 9, 1, "alpha:float transA:int transB:int"},
 {"com.microsoft::QLinearAdd", 1, 8, 1, ""},
 {"com.microsoft::QLinearAveragePool", 1, 5, 1, "auto_pad:string ceil_mode:int channels_last:int count_include_pad:int kernel_shape!ints pads:ints strides:ints"},
