@@ -211,6 +211,9 @@ class ModelReader {
     for (const auto& output : proto.output()) {
       const ValueId id = scope.Find(output.name()).value_or(kOmitted);
       if (id == kOmitted) return Invalid("no node makes the output ", Quoted(output.name()));
+      if (model_.four_bit_initializers.contains(id))
+        return Unsupported("the output ", Quoted(output.name()),
+                           " is a 4-bit constant, which can only be dequantised or cast");
       graph.outputs.push_back(id);
       NoteType(id, output.type());
       if (scope.depth == 0) model_.output_names.push_back(output.name());
