@@ -199,6 +199,28 @@ def freeze_kernels(freezer: Freezer) -> None:
     freezer.add("tf32", model, {"x": row}, outputs, "--target=cuda", "--tf32")
 
 
+def freeze_narrow_weights(freezer: Freezer) -> None:
+    rng = np.random.default_rng(0)
+    # Each block of these spans -1 to 2, so 4 and 8 bits both hold them.
+    w = rng.integers(-1, 3, (80, 53)).astype("f")
+    w[::16], w[1::16] = -1, 2
+    model = freezer.write_onnx("g (float[n, 80] x) => (float y) { y = MatMul(x, w) }", w=w)
+    x = rng.standard_normal((9, 80), np.float32)
+    for flag in ("bf16", "int4", "int8-blocks"):
+        freezer.add(f"weights_{flag}", model, {"x": x}, {"y": x @ w}, f"--weights={flag}")
+
+
+def freeze_attention(freezer: Freezer) -> None:
+    graph = """g (float[1, 4, n, 3] q, float[1, 2, n, 3] k, float[1, 2, n, 5] v) => (float y) {
+      y = Attention<is_causal=1, scale=1.0>(q, k, v) }"""
+    rng = np.random.default_rng(0)
+    shapes = (1, 4, 20, 3), (1, 2, 20, 3), (1, 2, 20, 5)
+    q, k, v = (rng.standard_normal(shape, np.float32) for shape in shapes)
+    weights = np.tril(np.exp(q @ k.repeat(2, 1).swapaxes(2, 3)))
+    y = weights @ v.repeat(2, 1) / weights.sum(3, keepdims=True)
+    freezer.add("attention", freezer.write_onnx(graph), {"q": q, "k": k, "v": v}, {"y": y})
+
+
 def freeze_functions(freezer: Freezer) -> None:
     inputs: dict[str, np.ndarray] = {
         "a": np.array([-0.9, -0.4, 0.3, 0.6, 0.8], "f"),
@@ -275,6 +297,9 @@ def main() -> None:
             freeze_ports,
         ):
             freeze(freezer)
+        if freezer.version > 1:
+            freeze_narrow_weights(freezer)
+            freeze_attention(freezer)
 
 
 if __name__ == "__main__":
