@@ -1,6 +1,7 @@
 // Runs the examples under tests/passes/PASS/. Each is IR, and then a line that is either
 // "=== unchanged", or "=== after" and followed by what the pass makes of it. The two must also
-// compute the same. With LIMBER_UPDATE_EXAMPLES set, what follows "=== after" is written anew.
+// compute the same. A line such as "# --weights=f16" sets that flag. With LIMBER_UPDATE_EXAMPLES
+// set, what follows "=== after" is written anew.
 
 #include <filesystem>
 #include <fstream>
@@ -10,6 +11,7 @@
 #include "compiler/pipeline.h"
 #include "ir/analysis.h"
 #include "ir/builder.h"
+#include "ir/core/weight_formats.h"
 #include "ir/parser.h"
 #include "ir/printer.h"
 #include "ir/verifier.h"
@@ -79,10 +81,17 @@ std::string Tidied(const Example& example, ir::Module module) {
   return ir::Print(module);
 }
 
+DType WeightsOf(const Example& example) {
+  for (const WeightFormat& format : kWeightFormats) {
+    if (absl::StrContains(example.before, absl::StrCat("# --weights=", format.flag, "\n")))
+      return format.weights;
+  }
+  return DType::kF32;
+}
+
 ir::Module Transformed(const Example& example) {
   ir::Module module = Parsed(example.before);
-  const passes::Options options = {SmallTarget(),
-                                   example.pass == "narrow_weights" ? DType::kF16 : DType::kF32};
+  const passes::Options options = {SmallTarget(), WeightsOf(example)};
   if (example.pass == "pair_loops") RunPass("fuse", module, options);
   RunPass(example.pass, module, options);
   EXPECT_EQ(ir::Verify(module), absl::OkStatus());

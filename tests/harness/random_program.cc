@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "compiler/ops/activation.h"
+#include "compiler/ops/block_weights.h"
 #include "compiler/ops/branch.h"
 #include "compiler/ops/convolution.h"
 #include "compiler/ops/fourier.h"
@@ -47,6 +48,7 @@ class Generator {
                  Idiom(),       Nest(),          Extra()};
     }
     outputs.emplace_back(Loop());
+    if (!has_only_a_loop) outputs.emplace_back(Layer());
     ir::Module module = std::move(graph_).Finish(outputs);
     LIMBER_CHECK(TieStates({{"cache", "0"}}, module).ok());
     return module;
@@ -234,6 +236,42 @@ class Generator {
   Tensor Loop() {
     const Tensor y = testing::RandomLoop(graph_, {floats_[0], integers_[0], numbers_[0]}, random_);
     return c_.TakeFailure() ? floats_[0] : y;
+  }
+
+  Tensor Layer() {
+    const Tensor y = OneIn(2) ? AttendInTiles(floats_[0]) : ProjectInBlocks(floats_[0]);
+    return c_.TakeFailure() ? floats_[0] : y;
+  }
+
+  // The keys may span two blocks, and the mask may hide whole tiles.
+  Tensor AttendInTiles(Tensor x) {
+    const Dim queries = x.dim(1) + Extent();
+    const Dim keys = x.dim(0) * (1 + Below(20));
+    const int64_t depth = Extent();
+    const Tensor heads = Partner({2, keys, depth});
+    Tensor scores = MatMul(Partner({4, queries, depth}), Transposed(RepeatOnce(heads))) * 0.1;
+    if (OneIn(2)) scores = scores + Partner({keys});
+    const Tensor distance = IotaAlong(c_, scores.dims(), 2) - IotaAlong(c_, scores.dims(), 1);
+    const bool is_masked = OneIn(2);
+    if (is_masked) scores = Where(distance < Number(), scores, -HUGE_VAL);
+    Tensor weights = Softmax(scores, {2});
+    if (is_masked) weights = Where(IsNan(weights), 0, weights);
+    return MatMul(weights, RepeatOnce(Partner({2, keys, Extent()})));
+  }
+
+  static Tensor RepeatOnce(Tensor heads) {
+    return ViewAlong(heads, 0, 2 * heads.dim(0), [](const Dim& i) { return FloorDiv(i, 2); });
+  }
+
+  Tensor ProjectInBlocks(Tensor x) {
+    const int64_t depth = 1 + Below(150);
+    const int bits = OneIn(2) ? 4 : 8;
+    const auto code = [&](int64_t, int64_t) -> uint32_t { return Below(1 << bits); };
+    const auto scaling = [&](int64_t, int64_t) {
+      return BlockWeights::Scaling{0.1 * (Below(5) - 2) / (1 << bits), 1.0 * Below(1 << bits)};
+    };
+    const Tensor rows = Tanh(Multiply(x, depth));
+    return MatMulInBlocks(rows, BlockWeights{depth, Extent(), 16 << Below(5), bits, code, scaling});
   }
 
   // At a length that is fixed or is not.
