@@ -67,8 +67,30 @@ TEST(SessionTest, WarmIterationsDoNotAllocate) {
   };
   const Value few = Ids(1);
   const Value many = Ids(2000);
-  for (const Value& input : {few, many}) allocations(input);
+  for (const Value& input : {many, few, many}) allocations(input);
   EXPECT_EQ(allocations(many), allocations(few));
+}
+
+TEST(SessionTest, LargeResultsStayAsTheyWereThroughLaterRunsAndPastTheSession) {
+  constexpr int64_t kLength = 50'000;
+  Graph graph;
+  const ops::Tensor doubled = graph.Input("x", DType::kI64, {-1}) * 2;
+  const Executable model = Build(std::move(graph).Finish({doubled, doubled}), Mode::kOptimizedJit);
+  std::vector<std::pair<int64_t, Value>> kept;
+  {
+    Session session(model);
+    for (int64_t run = 0; run < 12; ++run) {
+      const std::vector<int64_t> x(kLength, run);
+      const std::vector<Value> outputs = session.Run({Tensor::Borrow(x, {kLength})}).value();
+      EXPECT_NE(outputs[0].tensor()->data(), outputs[1].tensor()->data());
+      if (run % 3 != 0) kept.emplace_back(run, outputs[run % 2]);
+    }
+    EXPECT_LT(Internals::PoolOf(session).bytes_reserved(), 6 * sizeof(int64_t) * kLength);
+  }
+  for (const auto& [run, value] : kept) {
+    const auto* elements = static_cast<const int64_t*>(value.tensor()->data());
+    EXPECT_EQ(std::count(elements, elements + kLength, 2 * run), kLength) << run;
+  }
 }
 
 // Two RNNs over the same ids. The first takes them below 100, and the second, backwards, below 50.

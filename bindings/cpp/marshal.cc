@@ -155,14 +155,18 @@ absl::Status CheckTensorRecord(vm::Record* record, DType type) {
                                                                           : MalformedResult();
 }
 
-absl::StatusOr<Value> Marshaller::CopyTensor(vm::Record* record, DType type, Device device) const {
+absl::StatusOr<Value> Marshaller::TakeTensor(vm::Record* record, DType type, Device device,
+                                             Loans* loans) const {
   RETURN_IF_ERROR(CheckTensorRecord(record, type));
   const vm::Ref& elements = record->fields()[0];
-  ASSIGN_OR_RETURN(const std::shared_ptr<const void> copy,
-                   placement_.CopyOut(elements, device != Device::kCpu));
+  std::shared_ptr<const void> bytes =
+      loans && device == Device::kCpu ? loans->Lend(*record) : nullptr;
+  if (bytes == nullptr) {
+    ASSIGN_OR_RETURN(bytes, placement_.CopyOut(elements, device != Device::kCpu));
+  }
   return Value(Tensor(ToElementType(type),
-                      {record->integers(), record->integers() + record->num_integers}, copy.get(),
-                      elements.bytes, copy, device));
+                      {record->integers(), record->integers() + record->num_integers}, bytes.get(),
+                      elements.bytes, bytes, device));
 }
 
 absl::StatusOr<vm::Ref> Marshaller::ToRecord(const Value& value, const NamedSpec& input) const {
@@ -174,7 +178,7 @@ absl::StatusOr<vm::Ref> Marshaller::ToRecord(const Value& value, const NamedSpec
 }
 
 absl::StatusOr<Value> Marshaller::FromRecord(const vm::Ref& root, const ValueSpec& root_spec,
-                                             Device device) const {
+                                             Device device, Loans* loans) const {
   struct Open {
     vm::Record* record;
     const ValueSpec* spec;
@@ -187,7 +191,8 @@ absl::StatusOr<Value> Marshaller::FromRecord(const vm::Ref& root, const ValueSpe
     vm::Record* record = vm::AsRecord(*ref);
     if (record == nullptr) return MalformedResult();
     if (spec->kind == ValueKind::kTensor) {
-      ASSIGN_OR_RETURN(Value tensor, CopyTensor(record, spec->dtype, device));
+      ASSIGN_OR_RETURN(Value tensor,
+                       TakeTensor(record, spec->dtype, device, path.empty() ? loans : nullptr));
       if (path.empty()) return tensor;
       path.back().children.push_back(std::move(tensor));
     } else {

@@ -2,6 +2,7 @@
 #define LIMBER_BINDINGS_CPP_MARSHAL_H_
 
 #include "absl/status/statusor.h"
+#include "bindings/cpp/loans.h"
 #include "ir/core/signature.h"
 #include "limber/value.h"
 #include "vm/placement.h"
@@ -21,12 +22,14 @@ class Marshaller {
   // result.
   absl::StatusOr<vm::Ref> ToRecord(const Value& value, const NamedSpec& input) const;
 
-  // Copies the tensors to `device`, so that the result outlives the session.
-  absl::StatusOr<Value> FromRecord(const vm::Ref& root, const ValueSpec& root_spec,
-                                   Device device) const;
+  // Copies the tensors to `device`, so that the result outlives the session. With `loans`, the
+  // record is about to be released, and its tensors may be lent instead.
+  absl::StatusOr<Value> FromRecord(const vm::Ref& root, const ValueSpec& root_spec, Device device,
+                                   Loans* loans = nullptr) const;
 
  private:
-  absl::StatusOr<Value> CopyTensor(vm::Record* record, DType type, Device device) const;
+  absl::StatusOr<Value> TakeTensor(vm::Record* record, DType type, Device device,
+                                   Loans* loans) const;
 
   const Signature& signature_;
   vm::Heap& heap_;

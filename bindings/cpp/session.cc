@@ -33,7 +33,8 @@ class Machine {
         stream_(std::move(stream)),
         interpreter_(&loaded, pool, threads, stream_.get()),
         marshaller_(&signature_, &interpreter_.heap(), &interpreter_.placement()),
-        carried_(&signature_, &interpreter_.heap(), &marshaller_) {
+        carried_(&signature_, &interpreter_.heap(), &marshaller_),
+        loans_(&interpreter_.heap(), pool) {
     for (const DefaultSpec& fallback : signature_.defaults) {
       if (!signature_.IsStateInput(fallback.input))
         defaults_.emplace_back(fallback.input, TensorOf(fallback, signature_));
@@ -41,6 +42,7 @@ class Machine {
   }
 
   CarriedState& carried() { return carried_; }
+  Loans& loans() { return loans_; }
 
   // All that touches tensors goes through here. The device has finished it on return.
   absl::Status Perform(absl::FunctionRef<absl::Status()> work, void* callers_stream = nullptr) {
@@ -60,6 +62,7 @@ class Machine {
     std::vector<Value> outputs;
     absl::Status status = Perform(
         [&] {
+          loans_.Settle();
           RETURN_IF_ERROR(Bind(inputs, options.overrides));
           RETURN_IF_ERROR(interpreter_.Run(records_, control));
           RETURN_IF_ERROR(Collect(options.output_device, outputs));
@@ -100,8 +103,8 @@ class Machine {
     outputs.reserve(records_.size());
     for (int i = 0; i < Count(records_); ++i) {
       if (signature_.IsStateOutput(i)) continue;
-      ASSIGN_OR_RETURN(Value output,
-                       marshaller_.FromRecord(records_[i], signature_.outputs[i].spec, device));
+      ASSIGN_OR_RETURN(Value output, marshaller_.FromRecord(records_[i], signature_.outputs[i].spec,
+                                                            device, &loans_));
       outputs.push_back(std::move(output));
     }
     return carried_.Prepare(records_);
@@ -115,6 +118,7 @@ class Machine {
   vm::Interpreter interpreter_;
   Marshaller marshaller_;
   CarriedState carried_;
+  Loans loans_;
   std::vector<vm::Ref> records_;  // The inputs of a run, and then its outputs.
 };
 
@@ -195,6 +199,7 @@ absl::StatusOr<std::vector<Value>> Session::Run(absl::Span<const Value> inputs,
 void Session::SetSeed(uint64_t seed) { state_->keys = RandomKeys(seed); }
 
 void Session::ResetState() {
+  if (state_->machine) state_->machine->loans().Settle();
   if (state_->machine) state_->machine->carried().Reset();
 }
 
