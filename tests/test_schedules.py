@@ -34,7 +34,7 @@ def test_attention_caches_grow_in_place(bytecode):
 
 def test_grouped_heads_are_read_where_they_lie(bytecode):
     products = re.findall(r"; (\S*matmul\S*)", bytecode("models/llama_generate"))
-    assert {"matmul<k=8>[?x2x2x?x?]", "matmul<k=?>+div[?x2x2x?x8]"} <= set(products)
+    assert "matmul<k=8>+softmax_matmul[?x2x2x?x?]" in products
 
 
 def test_a_transducer_does_not_project_an_unchanged_state_again(bytecode):
@@ -97,11 +97,7 @@ def test_projections_of_one_input_are_one_kernel(compile_onnx, rng):
           y = MatMul(weights, v) }""",
         **{"wq": wq, "wk": wk, "wv": wv, "scale": np.float32(0.02)},
     )
-    assert products_of(model) == [
-        "3*matmul<k=8>[?x20]",
-        "matmul<k=20>[?x?]",
-        "matmul<k=?>+div[?x20]",
-    ]
+    assert products_of(model) == ["3*matmul<k=8>[?x20]", "matmul<k=20>+softmax_matmul[?x?]"]
     x = rng.standard_normal((9, 8), np.float32)
     weights = np.exp(x @ wq @ (x @ wk).T * 0.02)
     compare(model(x=x), {"y": weights / weights.sum(1, keepdims=True) @ (x @ wv)})
