@@ -17,7 +17,7 @@ constexpr int kAxes = std::tuple_size_v<Extents>;
 
 // A tile's input and output stay in the second-level cache, and are copied in whole cache lines.
 constexpr int64_t kTilePositions = 256;
-constexpr int64_t kTileChannels = 32;
+constexpr int64_t kTileChannels = 64;
 // A longer line makes a flat tile, whose windows reach far beyond it.
 constexpr int64_t kTileLine = 64;
 // Extents above this are rounded up to a quarter of it, so that varying sizes make few shapes.
@@ -72,7 +72,7 @@ std::optional<Call> Call::From(const Launch& launch) {
 
 // For a call that has results.
 ConvolutionTile TileOf(const Call& call) {
-  ConvolutionTile tile = {.groups = std::max<int64_t>(kTileChannels / call.channels, 1),
+  ConvolutionTile tile = {.groups = 1,
                           .channels = call.channels,
                           .filters = RoundUp(call.filters, ConvolutionTile::kFilterUnit),
                           .sizes = {},
@@ -80,7 +80,6 @@ ConvolutionTile TileOf(const Call& call) {
                           .strides = call.strides,
                           .dilations = call.dilations,
                           .positions = {}};
-  while (call.groups % tile.groups != 0) --tile.groups;
   const bool is_line = call.positions[0] == 1 && call.positions[1] == 1;
   int64_t room = kTilePositions;
   for (int a = kAxes - 1; a >= 0; --a) {
@@ -98,6 +97,10 @@ ConvolutionTile TileOf(const Call& call) {
       tile.dilations[a] = 1;
     }
   }
+  // A tile of few positions takes more groups, so as to repay the call.
+  const int64_t width = std::max(tile.channels, tile.filters / 2);
+  tile.groups = std::max<int64_t>(kTileChannels * (room > 1 ? 2 : 1) / width, 1);
+  while (call.groups % tile.groups != 0) --tile.groups;
   return tile;
 }
 
