@@ -26,7 +26,9 @@ limber_stamp_sources(kernels/codegen/version.cc LIMBER_GENERATOR_HASH
   kernels/description.*
   kernels/footprint.* kernels/region.* kernels/cpu/map_cost.* kernels/cpu/few_rows.*
   ir/core/scalar*)
-limber_library(cpu kernels/cpu kernels/cpu/llvm PUBLIC limber_codegen PRIVATE limber_llvm)
+limber_library(onednn kernels/cpu/onednn PUBLIC limber_kernels PRIVATE limber_dnnl)
+limber_library(cpu kernels/cpu kernels/cpu/llvm PUBLIC limber_codegen
+  PRIVATE limber_llvm limber_onednn)
 if(LIMBER_SANITIZE MATCHES undefined)
   # This check looks for a mark in front of each function that is called, which JIT code lacks.
   target_compile_options(limber_cpu PRIVATE -fno-sanitize=function)

@@ -15,6 +15,29 @@ add_library(limber_llvm INTERFACE)
 target_include_directories(limber_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(limber_llvm INTERFACE ${llvm_libraries})
 
+# oneDNN is optional: without it, plain C++ runs the convolutions that it would. TSan would misread
+# its uninstrumented reference counts.
+set(user_cache "$ENV{XDG_CACHE_HOME}")
+if(NOT user_cache)
+  set(user_cache "$ENV{HOME}/.cache")
+endif()
+set(LIMBER_ONEDNN ${user_cache}/limber-dev/onednn CACHE PATH "Where cmake/onednn is installed")
+if(LIMBER_ONEDNN AND NOT LIMBER_SANITIZE MATCHES thread)
+  file(GLOB onednn_archive CONFIGURE_DEPENDS ${LIMBER_ONEDNN}/lib/liblimber_dnnl.a)
+endif()
+add_library(limber_dnnl INTERFACE)
+if(onednn_archive)
+  target_compile_definitions(limber_dnnl INTERFACE LIMBER_HAS_ONEDNN)
+  target_include_directories(limber_dnnl SYSTEM INTERFACE ${LIMBER_ONEDNN}/include)
+  target_link_libraries(limber_dnnl INTERFACE ${onednn_archive})
+  if(SKBUILD)
+    install(DIRECTORY ${LIMBER_ONEDNN}/licences/
+      DESTINATION ${SKBUILD_METADATA_DIR}/licenses/onednn)
+  endif()
+else()
+  message(STATUS "Building without oneDNN")
+endif()
+
 # Only ONNX's message definitions are used: the packaged checker knows nothing after opset 17.
 find_package(Protobuf REQUIRED)
 find_file(ONNX_PROTO onnx/onnx.proto REQUIRED)

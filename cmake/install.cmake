@@ -9,6 +9,10 @@ install(TARGETS runtime compiler EXPORT LimberTargets)
 install(DIRECTORY bindings/cpp/limber bindings/c/limber TYPE INCLUDE)
 install(DIRECTORY docs DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/limber)
 install(FILES README.md DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/limber)
+if(onednn_archive)
+  install(DIRECTORY ${LIMBER_ONEDNN}/licences/
+    DESTINATION ${CMAKE_INSTALL_DATADIR}/doc/limber/onednn)
+endif()
 install(EXPORT LimberTargets NAMESPACE Limber:: DESTINATION ${package_folder})
 
 configure_package_config_file(cmake/LimberConfig.cmake.in LimberConfig.cmake

@@ -9,6 +9,7 @@
 #include "kernels/cpu/map_kernel.h"
 #include "kernels/cpu/matmul_kernel.h"
 #include "kernels/cpu/mix_kernel.h"
+#include "kernels/cpu/onednn/convolution.h"
 #include "kernels/routines.h"
 #include "support/arithmetic.h"
 #include "support/bytes.h"
@@ -173,7 +174,8 @@ absl::StatusOr<LoadedKernels> CpuBackend::Load(KernelList kernels, RegionList re
   LoadedKernels loaded;
   for (const Kernel* kernel : kernels) {
     if (kernel->routine) {
-      loaded.kernels.push_back(LoadRoutine(*kernel));
+      std::unique_ptr<LoadedKernel> faster = LoadWithOneDnn(*kernel);
+      loaded.kernels.push_back(faster ? std::move(faster) : LoadRoutine(*kernel));
       continue;
     }
     ASSIGN_OR_RETURN(const auto function,
