@@ -260,6 +260,21 @@ def freeze_signals(freezer: Freezer) -> None:
         freezer.add("signals", model, {"x": x}, outputs)
 
 
+def freeze_convolution(freezer: Freezer) -> None:
+    rng = np.random.default_rng(0)
+    w = rng.integers(-4, 5, (6, 2, 2, 3)).astype("f")
+    x = rng.integers(-4, 5, (2, 4, 5, 9)).astype("f")
+    graph = """g (float[n, 4, h, w] x) => (float y) {
+      y = Conv<group=2, strides=[1, 2], dilations=[2, 1], pads=[1, 2, 0, 1]>(x, k) }"""
+    model = freezer.write_onnx(graph, k=w)
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 0), (2, 1)]).reshape(2, 2, 2, 6, 12)
+    windows = np.lib.stride_tricks.sliding_window_view(padded, 3, -1)[..., ::2, :]
+    rows = np.stack([windows[:, :, :, :-2], windows[:, :, :, 2:]], -2)
+    y = np.einsum("ngchwij,gfcij->ngfhw", rows, w.reshape(2, 3, 2, 2, 3))
+    if freezer.version > 1:
+        freezer.add("convolution", model, {"x": x}, {"y": y.reshape(2, 6, 4, 5)})
+
+
 def freeze_ports(freezer: Freezer) -> None:
     inputs = {"n": np.array(3, np.int32), "x": np.array(1, "f")}
     freezer.add("calls", freezer.write_relay(CALLS), inputs, {"0": np.array(6, "f")})
@@ -294,6 +309,7 @@ def main() -> None:
             freeze_kernels,
             freeze_functions,
             freeze_signals,
+            freeze_convolution,
             freeze_ports,
         ):
             freeze(freezer)

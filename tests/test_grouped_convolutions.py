@@ -1,0 +1,112 @@
+"""The convolutions that the CPU runs as a routine, against NumPy."""
+
+import numpy as np
+import pytest
+from one_node import floats
+
+from tools.cases import compare
+
+
+def convolve(x, w, groups, strides, dilations, pads):
+    rank = x.ndim - 2
+    x = np.pad(x, [(0, 0), (0, 0), *zip(pads[:rank], pads[rank:], strict=True)])
+    spans = (np.array(w.shape[2:]) - 1) * dilations + 1
+    windows = np.lib.stride_tricks.sliding_window_view(x, spans, range(2, x.ndim))
+    windows = windows[tuple(slice(None, None, step) for step in [1, 1, *strides, *dilations])]
+    positions = windows.shape[2 : x.ndim]
+    windows = windows.reshape(len(x), groups, w.shape[1], np.prod(positions), w[0, 0].size)
+    filters = w.reshape(groups, -1, w.shape[1], w[0, 0].size).astype(np.float64)
+    return np.einsum("ngcpk,gfck->ngfp", windows, filters).reshape(len(x), len(w), *positions)
+
+
+def is_routine(model):
+    return "\n  convolution\n" in model.inspect("--kernels")
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_narrow_groups_follow_the_definition(compile_onnx, seed):
+    rng = np.random.default_rng(seed)
+    rank = 1 + seed % 3
+    groups, channels, filters = [(32, 4, 4), (3, 1, 9), (17, 16, 24), (2, 7, 1)][seed % 4]
+    kernel, strides, dilations = (rng.integers(1, top, rank).tolist() for top in (4, 4, 3))
+    pads = rng.integers(0, 4, 2 * rank).tolist()
+    w, b = floats(rng, groups * filters, channels, *kernel), floats(rng, groups * filters)
+    model = compile_onnx(
+        f"""g (float[n, {groups * channels}, {", ".join("dhw"[:rank])}] x) => (float y) {{
+          y = Conv<strides={strides}, dilations={dilations}, pads={pads}, group={groups}>(x, w, b)
+        }}""",
+        w=w,
+        b=b,
+    )
+    assert is_routine(model)
+    for batch in (0, 2):
+        x = floats(rng, batch, groups * channels, *rng.integers(5, [900, 30, 10][rank - 1], rank))
+        y = convolve(x, w, groups, strides, dilations, pads) + b.reshape(-1, *[1] * rank)
+        compare(model(x=x), {"y": y.astype("f")})
+
+
+def test_calls_of_one_shape_keep_their_own_weights(compile_onnx, rng):
+    first, second = floats(rng, 2, 12, 3, 3)
+    model = compile_onnx(
+        """g (float[1, 12, n] x, float[2, 12, 3, 3] given) => (float y) {
+          a = Conv<group=4>(x, first)
+          b = Conv<group=4>(a, second)
+          y = Scan<num_scan_inputs=1, body=step (float[1, 12, m] c, float[12, 3, 3] w)
+              => (float[1, 12, m] d) { d = Conv<group=4, pads=[1, 1]>(c, w) }>(b, given) }""",
+        first=first,
+        second=second,
+    )
+    assert is_routine(model)
+    x, given = floats(rng, 1, 12, 40), floats(rng, 2, 12, 3, 3)
+    y = x
+    for w, pad in [(first, 0), (second, 0), (given[0], 1), (given[1], 1)]:
+        y = convolve(y, w, 4, [1], [1], [pad, pad])
+    compare(model(x=x, given=given), {"y": y.astype("f")})
+
+
+def test_a_transposed_convolution_in_groups(compile_onnx, rng):
+    w, x = floats(rng, 6, 3, 5), floats(rng, 2, 6, 11)
+    model = compile_onnx(
+        """g (float[n, 6, t] x) => (float y) {
+          y = ConvTranspose<group=3, strides=[2], pads=[1, 2]>(x, w) }""",
+        w=w,
+    )
+    assert is_routine(model)
+    terms = np.einsum("ngct,gcfk->kngft", x.reshape(2, 3, 2, 11), w.reshape(3, 2, 3, 5))
+    y = np.zeros((2, 9, 25), "f")
+    for tap, term in enumerate(terms):
+        y[..., tap : tap + 21 : 2] += term.reshape(2, 9, 11)
+    compare(model(x=x), {"y": y[..., 1:-2]})
+
+
+def test_bytes_in_groups_are_exact(compile_onnx, rng):
+    w = rng.integers(-128, 128, (32, 8, 3, 3), np.int8)
+    x = rng.integers(0, 256, (1, 32, 9, 7), np.uint8)
+    model = compile_onnx(
+        """g (uint8[1, 32, h, w] x) => (int32 y) {
+          y = ConvInteger<group=4, pads=[1, 1, 1, 1]>(x, k, zero) }""",
+        k=w,
+        zero=np.uint8(3),
+    )
+    assert is_routine(model)
+    y = convolve(x - 3.0, w, 4, [1, 1], [1, 1], [1] * 4)
+    compare(model(x=x), {"y": y.astype(np.int32)})
+
+
+@pytest.mark.parametrize(
+    ("weights", "groups", "flags", "is_taken"),
+    [
+        ((8, 4, 5, 5, 2), 1, [], True),
+        ((8, 4, 3, 3, 3), 1, [], False),
+        ((32, 1, 3, 3, 3), 32, [], False),
+        ((32, 16, 3, 3, 3), 2, [], False),
+        ((32, 4, 3, 3, 3), 8, ["--target=cuda"], False),
+    ],
+)
+def test_what_is_taken(compile_onnx, rng, weights, groups, flags, is_taken):
+    w, x = floats(rng, *weights), floats(rng, 1, weights[1] * groups, 7, 8, 9)
+    graph = f"g (float{list(x.shape)} x) => (float y) {{ y = Conv<group={groups}>(x, w) }}"
+    model = compile_onnx(graph, *flags, w=w)
+    assert is_routine(model) == is_taken
+    if is_taken:
+        compare(model(x=x), {"y": convolve(x, w, groups, [1] * 3, [1] * 3, [0] * 6).astype("f")})
