@@ -67,7 +67,7 @@ def test_float32_functions_are_within_four_ulps(compile_onnx, rng, op):
     assert_within_ulps(unary(compile_onnx, op)(x), exact, 4)
 
 
-@pytest.mark.parametrize("op", ["Exp", "Log", "Tanh", "Sigmoid"])
+@pytest.mark.parametrize("op", ["Exp", "Log", "Tanh", "Sigmoid", "Sin", "Cos"])
 def test_float64_functions_are_within_four_ulps(compile_onnx, rng, op):
     x = arguments(rng, np.float64)
     if op == "Sigmoid":
@@ -114,3 +114,26 @@ def test_casts_to_integers_saturate(compile_onnx, rng, source, target):
     limits = np.iinfo(target)
     expected = [0 if np.isnan(v) else int(min(max(v, limits.min), limits.max)) for v in x.tolist()]
     assert model(x=x)["y"].tolist() == expected
+
+
+def test_a_float_remainder_is_exact(compile_onnx, rng):
+    model = compile_onnx("g (float[n] x, float[n] y) => (float[] z) { z = Mod<fmod = 1>(x, y) }")
+    y = arguments(rng, np.float32)
+    # Just beside a multiple is where a rounded quotient would be wrong.
+    x = y * (2 ** rng.uniform(-2, 34, len(y))).round() * rng.choice([-1, 1], len(y))
+    x = np.concatenate([x, rng.permutation(y), np.repeat(SPECIAL, len(SPECIAL))]).astype(np.float32)
+    y = np.concatenate([y, y, np.tile(SPECIAL, len(SPECIAL))]).astype(np.float32)
+    assert_within_ulps(model(x=x, y=y)["z"], np.fmod(x, y), 0)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint16", "int32", "uint32"])
+def test_integer_division_is_exact_over_the_whole_range(compile_onnx, rng, dtype):
+    model = compile_onnx(f"g ({dtype}[n] x, {dtype}[n] y) => ({dtype}[] q) {{ q = Div(x, y) }}")
+    limits = np.iinfo(dtype)
+    x, y = rng.integers(limits.min, limits.max + 1, (2, 20_000))
+    x[::5], x[1::5] = limits.max, limits.min
+    y >>= rng.integers(0, limits.bits, len(y))
+    y[y == 0] = 1
+    expected = np.abs(x) // np.abs(y) * np.sign(x) * np.sign(y)
+    got = model(x=x.astype(dtype), y=y.astype(dtype))["q"]
+    np.testing.assert_array_equal(got, expected.astype(dtype))

@@ -61,6 +61,15 @@ inline llvm::Value* OddSeries(Emitter& e, llvm::Value* x, llvm::ArrayRef<double>
   return e.MultiplyAdd(e.CreateFMul(x, square), Polynomial(e, square, p), x);
 }
 
+// Sets the lanes of `result` in which `condition` holds. `compute` runs only if there are any.
+inline void Amend(Emitter& e, llvm::AllocaInst* result, llvm::Value* condition,
+                  absl::FunctionRef<llvm::Value*()> compute) {
+  e.Rarely(condition->getType()->isVectorTy() ? e.CreateOrReduce(condition) : condition, [&] {
+    llvm::Value* before = e.Get(result);
+    e.Set(result, e.CreateSelect(condition, compute(), before));
+  });
+}
+
 }  // namespace limber::kernels::codegen
 
 #endif  // LIMBER_KERNELS_CODEGEN_FLOAT_OPS_H_

@@ -67,13 +67,25 @@ Value* Cast(Emitter& e, Value* x, DType from, DType to) {
   return IsSignedInteger(from) ? e.CreateSIToFP(x, result) : e.CreateUIToFP(x, result);
 }
 
+// CPUs divide no vectors of integers, but float64 is exact enough for 32 bits. LLVM turns a
+// division by a constant into a product.
+Value* Quotient(Emitter& e, Value* a, Value* b, bool is_signed) {
+  llvm::Type* type = a->getType();
+  if (!type->isVectorTy() || type->getScalarSizeInBits() > 32 || llvm::isa<llvm::Constant>(b))
+    return is_signed ? e.CreateSDiv(a, b) : e.CreateUDiv(a, b);
+  llvm::Type* wide = Emitter::Like(a, e.getDoubleTy());
+  if (is_signed)
+    return e.CreateFPToSI(e.CreateFDiv(e.CreateSIToFP(a, wide), e.CreateSIToFP(b, wide)), type);
+  return e.CreateFPToUI(e.CreateFDiv(e.CreateUIToFP(a, wide), e.CreateUIToFP(b, wide)), type);
+}
+
 Value* Divide(Emitter& e, ScalarFn fn, Value* a, Value* b, bool is_signed) {
   const bool quotient = fn == kDiv || fn == kFloorDiv;
   // The hardware traps on these two divisors, so it divides by 1 instead.
   Value* by_zero = e.CreateICmpEQ(b, ZeroLike(b));
   Value* by_minus_one = is_signed ? e.CreateICmpEQ(b, IntLike(b, -1)) : by_zero;
   Value* divisor = e.CreateSelect(e.CreateOr(by_zero, by_minus_one), IntLike(b, 1), b);
-  Value* q = is_signed ? e.CreateSDiv(a, divisor) : e.CreateUDiv(a, divisor);
+  Value* q = Quotient(e, a, divisor, is_signed);
   Value* r = e.CreateSub(a, e.CreateMul(q, divisor));
   if (is_signed && (fn == kFloorDiv || fn == kFloorMod)) {
     Value* rounded_up = e.CreateAnd(e.CreateICmpNE(r, ZeroLike(r)),
@@ -145,8 +157,9 @@ Value* Extreme(Emitter& e, ScalarFn fn, Value* a, Value* b) {
   return e.CreateSelect(e.CreateFCmpUNO(a, a), a, chosen);
 }
 
-Value* Transcendental32(Emitter& e, ScalarFn fn, Value* a, Value* b) {
+Value* CostlyFloat32Fn(Emitter& e, ScalarFn fn, Value* a, Value* b) {
   switch (fn) {
+    case kRem: return EmitRemainder(e, a, b, [&] { return CallLibrary(e, fn, a, b); });
     case kPow: return EmitPow(e, a, b);
     case kExp: return EmitExp(e, a);
     case kLog: return EmitLog(e, a);
@@ -168,12 +181,14 @@ Value* Transcendental32(Emitter& e, ScalarFn fn, Value* a, Value* b) {
   }
 }
 
-Value* Transcendental64(Emitter& e, ScalarFn fn, Value* a, Value* b) {
+Value* CostlyFloat64Fn(Emitter& e, ScalarFn fn, Value* a, Value* b) {
   switch (fn) {
     case kExp: return EmitWideExp(e, a);
     case kLog: return EmitWideLog(e, a);
     case kTanh: return EmitWideTanh(e, a);
     case kSigmoid: return EmitWideSigmoid(e, a);
+    case kSin:
+    case kCos: return EmitPeriodic(e, fn, a, [&] { return CallLibrary(e, fn, a, b); });
     default: return CallLibrary(e, fn, a, b);
   }
 }
@@ -196,7 +211,7 @@ Value* FloatFn(Emitter& e, ScalarFn fn, Value* a, Value* b, DType type) {
     case kRound: return e.CreateUnaryIntrinsic(intrinsic::nearbyint, a);
     case kSqrt: return Sqrt(e, a);
     default:
-      return type == DType::kF32 ? Transcendental32(e, fn, a, b) : Transcendental64(e, fn, a, b);
+      return type == DType::kF32 ? CostlyFloat32Fn(e, fn, a, b) : CostlyFloat64Fn(e, fn, a, b);
   }
 }
 

@@ -2,7 +2,9 @@
 
 #include "kernels/codegen/trigonometry.h"
 
+#include <cstdint>
 #include <numbers>
+#include <vector>
 
 #include "kernels/codegen/float_math.h"
 #include "kernels/codegen/float_ops.h"
@@ -17,41 +19,55 @@ using std::numbers::pi;
 // are exact for angles up to the limit.
 constexpr double kPiInFloats[] = {0x1.922p+1, -0x1.2afp-17, 0x1.0b4p-33, 0x1.84698ap-47};
 constexpr double kLimitInFloats = 3200;
-constexpr double kPiInDoubles[] = {0x1.921fb54p+1, 0x1.10b4611a62633p-29};
+constexpr double kPiInDoubles[] = {0x1.921fb54p+1, 0x1.10b461p-29, 0x1.a62633p-57,
+                                   0x1.45c06e0e68948p-85};
 constexpr double kLimitInDoubles = 1e8;
 
 // An angle less a number of steps. A step is pi, or half that for the tangent. The cosine's angle
 // is first advanced by pi / 2, which makes it a sine.
 struct ReducedAngle {
-  Value* steps;  // Only the lowest bit counts.
+  Value* signs;  // The highest bit is set where the number is odd.
   Value* rest;   // At most half a step, either way.
 };
 
-ReducedAngle ReduceAngle(Emitter& e, ScalarFn fn, Value* angle, llvm::ArrayRef<double> pi_parts) {
+int Width(Value* x) { return static_cast<int>(x->getType()->getScalarSizeInBits()); }
+
+// Computes in the type of `angle`, and gives the result in that of `x`.
+ReducedAngle ReduceAngle(Emitter& e, ScalarFn fn, Value* x, Value* angle) {
   const double step = fn == ScalarFn::kTan ? 0.5 : 1;
   Value* per_radian = Number(angle, 1 / (step * pi));
   // Adding this rounds to an integer, and leaves that in the low bits.
-  Value* shifter =
-      Number(angle, angle->getType()->getScalarSizeInBits() == 32 ? 0x1.8p23 : 0x1.8p52);
+  Value* shifter = Number(angle, Width(angle) == 32 ? 0x1.8p23 : 0x1.8p52);
   Value* half = Number(angle, 0.5);
   Value* shifted = fn == ScalarFn::kCos
                        ? e.CreateFAdd(e.MultiplyAdd(angle, per_radian, half), shifter)
                        : e.MultiplyAdd(angle, per_radian, shifter);
   Value* n = e.CreateFSub(shifted, shifter);
   if (fn == ScalarFn::kCos) n = e.CreateFSub(n, half);
-  for (const double part : pi_parts) angle = e.MultiplyAdd(n, Number(n, -step * part), angle);
-  return {e.CreateTrunc(BitsOf(e, shifted), Emitter::Like(n, e.getInt32Ty())),
-          e.CreateFPTrunc(angle, Emitter::Like(n, e.getFloatTy()))};
+  for (const double part : Width(angle) == 32 ? kPiInFloats : kPiInDoubles)
+    angle = e.MultiplyAdd(n, Number(n, -step * part), angle);
+  Value* steps = e.CreateTrunc(BitsOf(e, shifted), Emitter::Like(x, e.getIntNTy(Width(x))));
+  return {e.CreateShl(steps, Width(x) - 1), e.CreateFPTrunc(angle, x->getType())};
 }
 
 // Negates `x` where the highest bit of `signs` is set.
 Value* FlipSign(Emitter& e, Value* x, Value* signs) {
-  return e.CreateBitCast(e.CreateXor(BitsOf(e, x), e.CreateAnd(signs, 0x80000000)), x->getType());
+  return e.CreateBitCast(
+      e.CreateXor(BitsOf(e, x), e.CreateAnd(signs, uint64_t{1} << (Width(x) - 1))), x->getType());
+}
+
+Value* SineOfAcuteAngle(Emitter& e, Value* x) {
+  if (Width(x) == 32)
+    return OddSeries(e, x, {-0.166666597, 0.00833306927, -0.000198097725, 2.60607476e-06});
+  std::vector<double> taylor = {-1.0 / 6};
+  for (int power = 5; power <= 21; power += 2)
+    taylor.push_back(-taylor.back() / (power * (power - 1)));
+  return OddSeries(e, x, taylor);
 }
 
 // The function of `x`, whose size has been reduced.
 Value* OfReducedAngle(Emitter& e, ScalarFn fn, Value* x, const ReducedAngle& angle) {
-  Value* signs = e.CreateShl(angle.steps, 31);
+  Value* signs = angle.signs;
   Value* is_odd = e.CreateIsNeg(signs);
   if (fn != ScalarFn::kCos) signs = e.CreateXor(signs, BitsOf(e, x));
   if (fn == ScalarFn::kTan) {
@@ -60,18 +76,8 @@ Value* OfReducedAngle(Emitter& e, ScalarFn fn, Value* x, const ReducedAngle& ang
         {0.333331555, 0.13338837, 0.0534080006, 0.0244423058, 0.00309977517, 0.00939765107});
     return FlipSign(e, e.CreateSelect(is_odd, e.CreateFDiv(Number(x, 1), t), t), signs);
   }
-  Value* sine = OddSeries(e, Abs(e, angle.rest),
-                          {-0.166666597, 0.00833306927, -0.000198097725, 2.60607476e-06});
+  Value* sine = SineOfAcuteAngle(e, Abs(e, angle.rest));
   return FlipSign(e, AtMost(e, sine, 1), e.CreateXor(signs, BitsOf(e, angle.rest)));
-}
-
-// Sets the lanes of `result` in which `condition` holds. `compute` runs only if there are any.
-void Amend(Emitter& e, llvm::AllocaInst* result, Value* condition,
-           absl::FunctionRef<Value*()> compute) {
-  e.Rarely(condition->getType()->isVectorTy() ? e.CreateOrReduce(condition) : condition, [&] {
-    Value* before = e.Get(result);
-    e.Set(result, e.CreateSelect(condition, compute(), before));
-  });
 }
 
 // `quarters` * pi / 2 + x, for x >= -pi / 2.
@@ -125,11 +131,13 @@ Value* Area(Emitter& e, Value* x, Value* excess) {
 
 Value* EmitPeriodic(Emitter& e, ScalarFn fn, Value* x, absl::FunctionRef<Value*()> call_library) {
   Value* size = Abs(e, x);
-  llvm::AllocaInst* result =
-      e.Variable(OfReducedAngle(e, fn, x, ReduceAngle(e, fn, size, kPiInFloats)));
-  Amend(e, result, IsAbove(e, size, kLimitInFloats), [&] {
-    Value* wide = e.CreateFPExt(size, Emitter::Like(x, e.getDoubleTy()));
-    e.Set(result, OfReducedAngle(e, fn, x, ReduceAngle(e, fn, wide, kPiInDoubles)));
+  const auto reduced_as = [&](llvm::Type* type) {
+    return OfReducedAngle(e, fn, x, ReduceAngle(e, fn, x, e.CreateFPExt(size, type)));
+  };
+  llvm::AllocaInst* result = e.Variable(reduced_as(x->getType()));
+  Amend(e, result, IsAbove(e, size, Width(x) == 32 ? kLimitInFloats : kLimitInDoubles), [&] {
+    if (Width(x) == 64) return call_library();
+    e.Set(result, reduced_as(Emitter::Like(x, e.getDoubleTy())));
     Amend(e, result, IsAbove(e, size, kLimitInDoubles), call_library);
     return e.Get(result);
   });

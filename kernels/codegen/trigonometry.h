@@ -11,7 +11,8 @@
 
 namespace limber::kernels::codegen {
 
-// Sine, cosine or tangent. Arguments beyond 1e8 take their results from `call_library`.
+// Sine, cosine or tangent, the first two also of float64. Arguments beyond 1e8 take their results
+// from `call_library`.
 llvm::Value* EmitPeriodic(Emitter& e, ScalarFn fn, llvm::Value* x,
                           absl::FunctionRef<llvm::Value*()> call_library);
 llvm::Value* EmitAsin(Emitter& e, llvm::Value* x);

@@ -132,4 +132,19 @@ Value* EmitPow(Emitter& e, Value* x, Value* y) {
   return e.CreateSelect(is_odd, e.CreateCopySign(result, x), result);
 }
 
+// In that range the quotient cannot round up to an integer, and the product is exact.
+Value* EmitRemainder(Emitter& e, Value* x, Value* y, absl::FunctionRef<Value*()> call_library) {
+  llvm::Type* wide = Emitter::Like(x, e.getDoubleTy());
+  Value* dividend = e.CreateFPExt(x, wide);
+  Value* divisor = e.CreateFPExt(y, wide);
+  Value* quotient = e.CreateUnaryIntrinsic(llvm::Intrinsic::trunc, e.CreateFDiv(dividend, divisor));
+  Value* rest = e.MultiplyAdd(e.CreateFNeg(quotient), divisor, dividend);
+  llvm::AllocaInst* result = e.Variable(e.CreateCopySign(e.CreateFPTrunc(rest, x->getType()), x));
+  Amend(e, result,
+        e.CreateOr(e.CreateFCmpOGT(Abs(e, x), e.CreateFMul(Abs(e, y), Number(y, 0x1p28))),
+                   e.CreateFCmpOEQ(Abs(e, y), Infinity(y))),
+        call_library);
+  return e.Get(result);
+}
+
 }  // namespace limber::kernels::codegen

@@ -4,6 +4,7 @@
 #ifndef LIMBER_KERNELS_CODEGEN_WIDE_MATH_H_
 #define LIMBER_KERNELS_CODEGEN_WIDE_MATH_H_
 
+#include "absl/functional/function_ref.h"
 #include "kernels/codegen/emitter.h"
 
 namespace limber::kernels::codegen {
@@ -16,6 +17,9 @@ llvm::Value* EmitWideTanh(Emitter& e, llvm::Value* x);
 
 // Of float32, within 0.6 units in the last place, so a power that float32 can hold is exact.
 llvm::Value* EmitPow(Emitter& e, llvm::Value* x, llvm::Value* y);
+// C's fmod of float32. Quotients beyond 2^28 and infinite divisors are left to `call_library`.
+llvm::Value* EmitRemainder(Emitter& e, llvm::Value* x, llvm::Value* y,
+                           absl::FunctionRef<llvm::Value*()> call_library);
 
 }  // namespace limber::kernels::codegen
 
