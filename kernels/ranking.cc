@@ -15,7 +15,7 @@ constexpr int64_t kRun = 32;
 // at each place of a run. Nothing if they are too few, or if one is NaN.
 template <typename T, bool kLargest>
 std::optional<T> LeastOfTop(const T* x, int64_t n, int64_t k) {
-  if (k > kRun / 2 || n < 4 * kRun) return std::nullopt;
+  if (k > kRun / 2 || n < 2 * kRun) return std::nullopt;
   const auto is_better = [](T a, T b) { return kLargest ? a > b : a < b; };
   T winners[kRun];
   std::copy_n(x, kRun, winners);

@@ -106,11 +106,24 @@ void TopK(Operands& operands) {
   }
 }
 
-template <typename T>
-T Combine(T a, T b, bool multiply) {
+template <bool kMultiplies, typename T>
+T Combine(T a, T b) {
   if constexpr (std::is_integral_v<T>)
-    return static_cast<T>(multiply ? WrappingMul(a, b) : WrappingAdd(a, b));
-  return multiply ? a * b : a + b;
+    return static_cast<T>(kMultiplies ? WrappingMul(a, b) : WrappingAdd(a, b));
+  return kMultiplies ? a * b : a + b;
+}
+
+// Along the rows of x[n, inner].
+template <bool kMultiplies, typename T>
+void Accumulate(const T* x, int64_t n, int64_t inner, T* y) {
+  if (inner == 1) {
+    std::partial_sum(x, x + n, y, [](T a, T b) { return Combine<kMultiplies>(a, b); });
+    return;
+  }
+  for (int64_t i = 0; i < inner; ++i) y[i] = x[i];
+  for (int64_t row = inner; row < n * inner; row += inner) {
+    for (int64_t i = row; i < row + inner; ++i) y[i] = Combine<kMultiplies>(y[i - inner], x[i]);
+  }
 }
 
 template <typename T>
@@ -120,11 +133,9 @@ void Cumulative(Operands& operands) {
   const T* x = operands.Buffer<T>(1, shape);
   if (operands.failed() || CheckedProduct(shape) == 0) return;
   const auto [outer, n, inner] = shape;
-  const bool multiply = operands.Parameter(3) != 0;
-  for (int64_t slab = 0; slab < outer; ++slab, x += n * inner, y += n * inner) {
-    for (int64_t i = 0; i < n * inner; ++i)
-      y[i] = i < inner ? x[i] : Combine(y[i - inner], x[i], multiply);
-  }
+  const auto accumulate = operands.Parameter(3) ? Accumulate<true, T> : Accumulate<false, T>;
+  for (int64_t slab = 0; slab < outer; ++slab, x += n * inner, y += n * inner)
+    accumulate(x, n, inner, y);
 }
 
 template <typename T>
