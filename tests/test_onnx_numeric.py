@@ -77,3 +77,73 @@ def test_a_deformable_convolution_of_one_axis_interpolates(tmp_path):
         np.array([[[-0.5, 0.25, 9]]], "f"),
     )
     assert OneNode(tmp_path, "DeformConv", *inputs)(*inputs)[0].tolist() == [[[1, 5, 0]]]
+
+
+@pytest.mark.parametrize("is_fixed", [False, True])
+@pytest.mark.parametrize(
+    ("image", "block", "attributes"),
+    [
+        ([9, 21], [3, 3], {"pads": [1, 1, 1, 1]}),
+        ([9, 21], [2, 3], {"pads": [3, 0, 0, 6], "dilations": [1, 2]}),
+        ([9, 21], [3, 2], {"strides": [1, 2]}),
+        ([4, 3, 5], [2, 3, 1], {}),
+    ],
+)
+def test_col2im_adds_up_its_blocks(compile_onnx, rng, image, block, attributes, is_fixed):
+    spatial = len(image)
+    pads = np.reshape(attributes.get("pads", [0] * 2 * spatial), (2, -1))
+    strides, dilations = (attributes.get(key, [1] * spatial) for key in ("strides", "dilations"))
+    padded = image + pads.sum(0)
+    positions = (padded - np.subtract(block, 1) * dilations - 1) // strides + 1
+    x = floats(rng, 2, 3, *block, *positions)
+    expected = np.zeros((2, 3, *padded))
+    for place in np.ndindex(*block):
+        starts = np.multiply(place, dilations)
+        pixels = (..., *map(slice, starts, starts + positions * strides, strides))
+        expected[pixels] += x[(slice(None), slice(None), *place)]
+    shapes = {"image": image, "block": block}
+    given = "" if is_fixed else f", int64[{spatial}] image, int64[{spatial}] block"
+    listed = ", ".join(
+        f"{key} = {value}" for key, value in ({"strides": strides} | attributes).items()
+    )
+    model = compile_onnx(
+        f"g (float[b, c, n] x{given}) => (float[] y) {{ y = Col2Im<{listed}>(x, image, block) }}",
+        **shapes if is_fixed else {},
+    )
+    got = model(x=x.reshape(2, -1, positions.prod()), **{} if is_fixed else shapes)["y"]
+    inside = (..., *map(slice, pads[0], pads[0] + image))
+    np.testing.assert_allclose(got, expected[inside], 0, 1e-5)
+
+
+def test_tile_repeats_rows_of_any_length(compile_onnx, rng):
+    model = compile_onnx(
+        "g (float[m, n] x, int64[2] repeats) => (float[] y) { y = Tile(x, repeats) }"
+    )
+    for shape, repeats in [((3, 19), [2, 3]), ((2, 1), [1, 9]), ((2, 0), [2, 2]), ((2, 9), [1, 0])]:
+        x = floats(rng, *shape)
+        np.testing.assert_array_equal(model(x=x, repeats=repeats)["y"], np.tile(x, repeats))
+
+
+@pytest.mark.parametrize("step", [1, 3, 10**6])
+@pytest.mark.parametrize("low", [-(2**63), -20, 2**63 - 1 - 36 * 10**6, 2**63 - 109])
+def test_keys_are_found_whether_close_together_or_not(tmp_path, low, step):
+    keys = [key for key in range(low, low + 37 * step, step) if key < 2**63]
+    near = [key + gap for key in keys for gap in (-1, 0, 1) if -(2**63) <= key + gap < 2**63]
+    x = np.array([*near, -(2**63), 0, 2**63 - 1])
+    table = {"keys_int64s": keys, "values_int64s": range(len(keys))}
+    model = OneNode(tmp_path, "LabelEncoder", x, ml_opset=2, default_int64=-7, **table)
+    model.expect([x], [[keys.index(key) if key in keys else -7 for key in x.tolist()]])
+
+
+@pytest.mark.parametrize("mode", ["reflect", "edge", "wrap"])
+@pytest.mark.parametrize("pads", [(1, 3, 2, 2), (0, 0, 0, 5)])
+def test_an_image_is_padded_from_its_own_pixels(compile_onnx, rng, mode, pads):
+    model = compile_onnx(
+        f'g (float[b, 2, h, w] x) => (float[] y) {{ y = Pad<mode = "{mode}">(x, pads, , axes) }}',
+        pads=pads,
+        axes=[2, 3],
+    )
+    for size in [(5, 21), (2, 2), (1, 1)]:
+        x = floats(rng, 2, 2, *size)
+        expected = np.pad(x, [(0, 0), (0, 0), pads[::2], pads[1::2]], mode)
+        np.testing.assert_array_equal(model(x=x)["y"], expected)

@@ -140,6 +140,22 @@ def test_distributions(compile_onnx, dtype):
     assert np.bincount(y[0]) / y.size == pytest.approx(chances / 2, abs=0.006)
 
 
+@pytest.mark.parametrize("samples", [1, 50])
+@pytest.mark.parametrize("extent", ["classes", "11"])
+def test_each_row_of_logits_draws_by_its_own_chances(compile_onnx, rng, samples, extent):
+    model = compile_onnx(
+        f"g (float[n, {extent}] x) => (int32[] y) {{ y = Multinomial<sample_size={samples}>(x) }}"
+    )
+    chances = rng.dirichlet(np.ones(11), 3) * [np.arange(11) % 5 != k for k in range(3)]
+    chances /= chances.sum(1, keepdims=True)
+    with np.errstate(divide="ignore"):
+        x = np.repeat(np.log(chances) + 200, 50_000 // samples, 0).astype(np.float32)
+    y = limber.Session(limber.load(model.path), seed=0)(x).reshape(3, -1)
+    shares = np.array([np.bincount(row, minlength=11) / len(row) for row in y])
+    np.testing.assert_allclose(shares, chances, atol=0.01)
+    assert not shares[chances == 0].any()
+
+
 def test_dropout_takes_its_ratio_and_mode_at_run_time(compile_onnx, rng):
     graph = """g (float[n] x, float ratio, bool training) => (float[] y, bool[] mask) {
       y, mask = Dropout(x, ratio, training) }"""

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "ir/core/limits.h"
+#include "ir/layout_rules.h"
+
 namespace limber::ops {
 namespace {
 
@@ -215,9 +218,15 @@ Tensor Tile(Tensor x, const Dims& repeats) {
   for (int axis = 0; axis < x.rank(); ++axis) {
     const Dim extent = x.dim(axis);
     const Dim times = AsExtent(x.composer(), repeats[axis]);
-    if (times != 1)
-      x = ViewAlong(x, axis, AsExtent(x.composer(), extent * times),
-                    [&](const Dim& i) { return FloorMod(i, extent); });
+    if (times == 1) continue;
+    const Dim tiled = AsExtent(x.composer(), extent * times);
+    // A remainder along the last axis would be read element by element, so long rows are copied.
+    if (axis + 1 == x.rank() && x.rank() < kMaxRank && Less(extent, 8) != 1) {
+      const Dims outer = x.dims(0, axis);
+      return Reshape(BroadcastTo(Unsqueeze(x, axis), Concatenated({outer, {times, extent}})),
+                     Concatenated({outer, {tiled}}));
+    }
+    x = ViewAlong(x, axis, tiled, [&](const Dim& i) { return FloorMod(i, extent); });
   }
   return x;
 }
@@ -239,9 +248,16 @@ Tensor Pad(Tensor x, const Dims& before, const Dims& after, const Argument& fill
     c.Require(Or(Less(0, extent), Equal(dims[axis], 0)),
               Message::Of("cannot pad the empty axis ", axis, " from its own elements"));
     const bool is_short = Less(Max(before[axis], after[axis]), extent) == 1;
-    x = ViewAlong(x, axis, dims[axis], [&](const Dim& i) {
+    const Tensor padded = ViewAlong(x, axis, dims[axis], [&](const Dim& i) {
       return cropped + PaddedCoordinate(mode, i - Max(before[axis], 0), extent, is_short);
     });
+    // That view would read the rows of an image element by element, so it gives only their ends.
+    const bool joins = axis >= 3 && axis + 1 == x.rank() && !ir::HasChannelsLast(x.value()) &&
+                       LessEqual(0, Min(before[axis], after[axis])) == 1;
+    x = joins ? Concat({Narrow(padded, axis, 0, before[axis]), x,
+                        Narrow(padded, axis, before[axis] + extent, after[axis])},
+                       axis)
+              : padded;
   }
   return x;
 }

@@ -1,6 +1,7 @@
 #include "compiler/ops/table.h"
 
 #include "compiler/ops/indexing.h"
+#include "ir/core/limits.h"
 
 namespace limber::ops {
 namespace {
@@ -31,9 +32,30 @@ Tensor Entries(Tensor table, Tensor indices) {
   return GatherUnchecked(table, 0, {Cast(indices, DType::kI64)});
 }
 
+Tensor LastAtMost(Tensor keys, const Dim& count, absl::FunctionRef<Tensor(Tensor)> entry_at) {
+  const int64_t most = count.is_constant() ? count.constant() : kMaxExtent;
+  Tensor first = Full(keys.composer(), DType::kI64, keys.dims(), 0);
+  // The position lies within ceil(count / pieces) entries from `first`.
+  for (int64_t pieces = 1; pieces < most; pieces *= 2) {
+    const Tensor middle = first + FloorDiv(CeilDiv(count, pieces), 2);
+    first = Where(entry_at(middle) <= keys, middle, first);
+  }
+  return first;
+}
+
 Tensor LookUp(const std::map<int64_t, int64_t>& map, Tensor keys, int64_t fallback) {
   Composer& c = keys.composer();
   if (map.empty()) return BroadcastTo(FromDim(c, fallback), keys.dims());
+  // Keys that lie close together index a table, and others are searched for.
+  const int64_t low = map.begin()->first;
+  const int64_t high = map.rbegin()->first;
+  if (static_cast<uint64_t>(high) - static_cast<uint64_t>(low) < 1024 + 4 * map.size()) {
+    std::vector<int64_t> dense(high - low + 1, fallback);
+    for (const auto& [key, value] : map) dense[key - low] = value;
+    const auto exactly = [&](int64_t x) { return Constant(c, Scalar::FromInt(DType::kI64, x)); };
+    return Where((keys >= exactly(low)) & (keys <= exactly(high)),
+                 Entries(IntegerTable(c, DType::kI64, dense), keys - exactly(low)), fallback);
+  }
   std::vector<int64_t> sorted;
   std::vector<int64_t> values;
   for (const auto& [key, value] : map) {
@@ -41,12 +63,7 @@ Tensor LookUp(const std::map<int64_t, int64_t>& map, Tensor keys, int64_t fallba
     values.push_back(value);
   }
   const Tensor known = IntegerTable(c, DType::kI64, sorted);
-  // A key that is there lies within `candidates` entries from `first`.
-  Tensor first = FromDim(c, 0);
-  for (int candidates = Count(map); candidates > 1; candidates -= candidates / 2) {
-    const Tensor middle = first + candidates / 2;
-    first = Where(Entries(known, middle) <= keys, middle, first);
-  }
+  const Tensor first = LastAtMost(keys, Count(map), [&](Tensor i) { return Entries(known, i); });
   return Where(IsEqual(Entries(known, first), keys),
                Entries(IntegerTable(c, DType::kI64, values), first), fallback);
 }

@@ -5,6 +5,7 @@
 
 #include <map>
 
+#include "absl/functional/function_ref.h"
 #include "compiler/ops/tensor.h"
 
 namespace limber::ops {
@@ -17,7 +18,11 @@ Tensor FloatTable(Composer& c, DType type, absl::Span<const double> elements);
 // table[indices], for indices of any integer type that are known to be in range.
 Tensor Entries(Tensor table, Tensor indices);
 
-// What each int64 key maps to, or `fallback`, by binary search.
+// For each key, the last position below `count` whose entry is at most the key, or else 0. The
+// entries ascend, and `entry_at` gives those at int64 positions.
+Tensor LastAtMost(Tensor keys, const Dim& count, absl::FunctionRef<Tensor(Tensor)> entry_at);
+
+// What each int64 key maps to, or `fallback`.
 Tensor LookUp(const std::map<int64_t, int64_t>& map, Tensor keys, int64_t fallback);
 
 }  // namespace limber::ops

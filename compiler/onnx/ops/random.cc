@@ -4,7 +4,9 @@
 
 #include "compiler/onnx/op_table.h"
 #include "compiler/ops/branch.h"
+#include "compiler/ops/indexing.h"
 #include "compiler/ops/shape.h"
+#include "compiler/ops/table.h"
 
 namespace limber::onnx {
 namespace {
@@ -45,16 +47,36 @@ absl::Status Bernoulli(Node& n) {
 }
 
 // The largest logit after adding Gumbel noise is a sample of their softmax.
+Tensor DrawOneClass(const Node& n, Tensor logits) {
+  const Tensor noise = -Log(-Log(SourceOf(n).Uniform(logits.dtype(), logits.dims())));
+  return ArgExtreme(ScalarFn::kMax, logits + noise, 1);
+}
+
+// Each class takes a stretch of a line in proportion to its chance, and a sample is a point on it.
+Tensor DrawClasses(const Node& n, Tensor logits, const Dim& samples) {
+  ops::Composer& c = n.composer();
+  const Dim rows = logits.dim(0), classes = logits.dim(1);
+  c.Require(Less(0, classes), Message::Of("has no classes to draw from"));
+  const Tensor largest = Reduce(ScalarFn::kMax, logits, {1});
+  const Tensor chances = Where(IsEqual(logits, largest), 1, Exp(logits - largest));
+  const Tensor ends =
+      SelectAt(Cumulative(ScalarFn::kAdd, Unsqueeze(Cast(chances, DType::kF64), 2)), 2, 0);
+  const Tensor points =
+      SourceOf(n).Uniform(DType::kF64, {rows, samples}) * Narrow(ends, 1, Max(classes - 1, 0), 1);
+  return ops::LastAtMost(points, classes, [&](Tensor i) {
+    return GatherUnchecked(ends, 0, {IotaAlong(c, points.dims(), 0), i - 1});
+  });
+}
+
 absl::Status Multinomial(Node& n) {
   ASSIGN_OR_RETURN(const Tensor given, n.InputOfRank(0, 2, 2));
   ASSIGN_OR_RETURN(const DType type, n.Type("dtype", DType::kI32));
   if (type != DType::kI32 && type != DType::kI64)
     return Invalid("can give only int32 or int64, but is to give ", NameOf(type));
   const Tensor logits = Cast(given, WorkingTypeFor(given.dtype()));
-  const Dims dims = {logits.dim(0), AsExtent(n.composer(), n.Int("sample_size", 1)), logits.dim(1)};
-  const Tensor noise = -Log(-Log(SourceOf(n).Uniform(logits.dtype(), dims)));
+  const Dim samples = AsExtent(n.composer(), n.Int("sample_size", 1));
   return n.Give(
-      Cast(SelectAt(ArgExtreme(ScalarFn::kMax, Unsqueeze(logits, 1) + noise, 2), 2, 0), type));
+      Cast(samples == 1 ? DrawOneClass(n, logits) : DrawClasses(n, logits, samples), type));
 }
 
 // From opset 7 to 11, nothing can say that it is training.

@@ -99,13 +99,14 @@ absl::Status MelWeightMatrix(Node& n) {
   const Tensor high = Log(1 + scalar(4) / 700);
   const Tensor hertz =
       700 * (Exp(low + Cast(Iota(c, bands + 2), DType::kF64) * (high - low) / (bands + 2)) - 1);
-  const Tensor edges = Floor(hertz * (length + 1) / scalar(2));
+  const DType working = type == DType::kF64 ? type : DType::kF32;
+  const Tensor edges = Cast(Floor(hertz * (length + 1) / scalar(2)), working);
   const Tensor left = Narrow(edges, 0, 0, bands);
   const Tensor centre = Narrow(edges, 0, 1, bands);
   const Tensor right = Narrow(edges, 0, 2, bands);
-  const Tensor bin = Unsqueeze(Cast(Iota(c, FloorDiv(length, 2) + 1), DType::kF64), 1);
-  const Tensor slope =
-      Where(bin < centre, (bin - left) / (centre - left), (right - bin) / (right - centre));
+  const Tensor bin = Unsqueeze(Cast(Iota(c, FloorDiv(length, 2) + 1), working), 1);
+  const Tensor slope = Where(bin < centre, bin - left, right - bin) /
+                       Where(bin < centre, centre - left, right - centre);
   return n.Give(
       Cast(Where(IsEqual(bin, centre), 1, Where((bin > left) & (bin < right), slope, 0)), type));
 }

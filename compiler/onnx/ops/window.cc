@@ -180,6 +180,28 @@ absl::Status MaxUnpool(Node& n) {
   return n.Give(Reshape(Put(Full(c, x.dtype(), {size}, 0), n[1], x, 0), dims));
 }
 
+bool HasFewAdjacentTaps(const ops::WindowAxis& axis) {
+  return axis.stride == 1 && axis.kernel.is_constant() && InRange(axis.kernel, 1, 17) == 1;
+}
+
+// Adds up blocks[batch, channels, kernel..., positions...] that lie a pixel apart. Each place in
+// the kernel then gives a shifted image, so nothing need be scattered.
+Tensor SumOfAdjacentBlocks(Tensor blocks, const Window& window) {
+  for (const ops::WindowAxis& axis : window) {
+    const auto shifted = [&](int64_t tap) {
+      Dims before(blocks.rank() - 1);
+      Dims after(blocks.rank() - 1);
+      before[1 + window.size()] = tap * axis.dilation - axis.before;
+      after[1 + window.size()] = axis.span() - 1 - tap * axis.dilation - axis.after;
+      return Pad(SelectAt(blocks, 2, tap), before, after, 0);
+    };
+    Tensor sum = shifted(0);
+    for (int64_t tap = 1; tap < axis.kernel.constant(); ++tap) sum = sum + shifted(tap);
+    blocks = sum;
+  }
+  return blocks;
+}
+
 absl::Status Col2Im(Node& n) {
   ops::Composer& c = n.composer();
   ASSIGN_OR_RETURN(const Tensor columns, n.InputOfRank(0, 3, 3));
@@ -199,6 +221,10 @@ absl::Status Col2Im(Node& n) {
   const Tensor values =
       Reshape(Conform(columns, {channels[0], channels[1] * blocks[1], blocks[0]}, "its input"),
               Concatenated({channels, {blocks[1], blocks[0]}}));
+  if (std::ranges::all_of(window, HasFewAdjacentTaps)) {
+    const Dims dims = Concatenated({channels, kernel, windows.dims(2, 2 + Count(image))});
+    return n.Give(SumOfAdjacentBlocks(Reshape(values, dims), window));
+  }
   const Tensor sums = Put(Full(c, columns.dtype(), Concatenated({channels, {pixels + 1}}), 0),
                           Transposed(Reshape(windows, blocks)), values, 2, ScalarFn::kAdd);
   return n.Give(Reshape(Narrow(sums, 2, 0, pixels), Concatenated({channels, image})));
