@@ -250,6 +250,7 @@ def quantized() -> list[Case]:
     coarse = (0.731, np.uint8(128))
     scales = Weights("768 24", 0.01, 0.02)
     gates = Weights("1 256 1024", -64, 64, "int8")
+    table, vector = Weights("512 768", 0, 256, "uint8"), Weights("768", 0, 256, "uint8")
     per_direction = ([0.001], np.zeros(1, np.int8))
     return [
         *each("QuantizeLinear ms.QuantizeLinear", TOKENS, *U8),
@@ -275,6 +276,12 @@ def quantized() -> list[Case]:
             z=U8[1],
             step=1 / 256,
             zero=np.uint8(0),
+        ),
+        op(
+            "ms.QEmbedLayerNormalization",
+            *(Given("b t", 0, 512, "int32"), None, table, table, None, vector, vector, None),
+            *(part for number in U8 for part in (number, number, None, number, number)),
+            outputs=2,
         ),
         op("ms.QLinearWhere", FLAGS, BYTES, *U8, BYTES, *coarse, *coarse),
         op(
