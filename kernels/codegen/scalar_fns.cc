@@ -4,6 +4,7 @@
 #include "kernels/codegen/float_ops.h"
 #include "kernels/codegen/trigonometry.h"
 #include "kernels/codegen/wide_math.h"
+#include "llvm/IR/PatternMatch.h"
 #include "support/status.h"
 
 namespace limber::kernels::codegen {
@@ -81,6 +82,12 @@ Value* Quotient(Emitter& e, Value* a, Value* b, bool is_signed) {
 
 Value* Divide(Emitter& e, ScalarFn fn, Value* a, Value* b, bool is_signed) {
   const bool quotient = fn == kDiv || fn == kFloorDiv;
+  // LLVM does not see through the correction below that these are a shift and a mask.
+  const llvm::APInt* power = nullptr;
+  if (is_signed && (fn == kFloorDiv || fn == kFloorMod) &&
+      llvm::PatternMatch::match(b, llvm::PatternMatch::m_Power2(power)) && !power->isNegative()) {
+    return quotient ? e.CreateAShr(a, power->logBase2()) : e.CreateAnd(a, *power - 1);
+  }
   // The hardware traps on these two divisors, so it divides by 1 instead.
   Value* by_zero = e.CreateICmpEQ(b, ZeroLike(b));
   Value* by_minus_one = is_signed ? e.CreateICmpEQ(b, IntLike(b, -1)) : by_zero;
