@@ -12,6 +12,7 @@ SUITES = {
     suite.__name__: suite
     for suite in (
         speed.workloads,
+        speed.files,
         against_jax.jax,
         speed.shapes,
         speed.narrow,

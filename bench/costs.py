@@ -128,9 +128,7 @@ def scaling(names: list[str]) -> None:
             runs = {}
             for length in (1_000, 10_000):
                 if trial := make_trial(name, length=length, full=full):
-                    runs[str(length)] = Limber(
-                        trial.folder / "model.onnx", trial.inputs, tag=length
-                    )
+                    runs[str(length)] = Limber(trial.folder / "model.onnx", trial.inputs)
             times = take_turns({length: limber.time for length, limber in runs.items()})
             memory = [peak_bytes(limber) for limber in runs.values()]
             growth = (f"{long / short:.1f}x" for short, long in (times.values(), memory))
@@ -141,8 +139,8 @@ def scaling(names: list[str]) -> None:
     best = take_turns({"loop": loop.time})["loop"]
     print(f"\nAn iteration of one tiny kernel takes {best / steps * 1000:.1f} ns")
     if trial := make_trial("bilstm_tagger", full=False):
-        executable = Limber(trial.folder / "model.onnx", trial.inputs).executable
-        print(run_tool("resident_memory", executable, "tokens").stdout, end="")
+        tagger = Limber(trial.folder / "model.onnx", trial.inputs)
+        print(run_tool("resident_memory", tagger.executable, "tokens").stdout, end="")
 
 
 def memory(names: list[str]) -> None:
@@ -152,5 +150,5 @@ def memory(names: list[str]) -> None:
     for name, shape in SMALL_CNN_WEIGHTS.items():
         weights = rng.standard_normal(shape, np.float32) / 10
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
-    executable = Limber(save("small_cnn", model), {}).executable
-    print(run_tool("resident_memory", executable, "images").stdout, end="")
+    limber = Limber(save("small_cnn", model), {})
+    print(run_tool("resident_memory", limber.executable, "images").stdout, end="")

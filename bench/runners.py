@@ -3,6 +3,7 @@
 import json
 import math
 import statistics
+import tempfile
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -23,12 +24,12 @@ Timer = Callable[[float], float]
 
 class Limber:
     def __init__(
-        self, model: Path, inputs: Arrays, threads: int = 1, *compile_flags: str, tag: object = ""
+        self, model: Path, inputs: Arrays, threads: int = 1, *compile_flags: str
     ) -> None:
-        """Runners of one model with different inputs need different tags."""
-        self.executable = model.with_name(f"model{''.join(compile_flags)}.vmexe")
+        self.scratch = tempfile.TemporaryDirectory()
+        self.executable = Path(self.scratch.name, "model.vmexe")
         run_tool("vmcompile", model, "-o", self.executable, *compile_flags)
-        given = model.with_name(f"in{tag}.npz")
+        given = self.executable.with_name("in.npz")
         np.savez(given, allow_pickle=False, **inputs)
         self.arguments = [self.executable, "-i", given, "--threads", threads]
 

@@ -1,11 +1,13 @@
 """The workloads beside the peers."""
 
 import statistics
+from collections.abc import Iterable
+from pathlib import Path
 
 import numpy as np
 from onnxruntime.quantization import quantize_dynamic
 
-from bench.export import NAMES, make_trial
+from bench.export import NAMES, Trial, make_trial
 from bench.runners import PEERS, Limber, onnxruntime_peer, race, take_turns, timer_of
 
 
@@ -23,18 +25,32 @@ def speedup(times: dict[str, float]) -> float:
     return min(time for name, time in times.items() if name in PEERS) / times["Limber"]
 
 
-def workloads(names: list[str]) -> None:
-    """Microseconds a call, on one thread and on two."""
+def print_races(trials: dict[str, Trial], peers: Iterable[str]) -> None:
+    columns = ["Limber", *peers]
     for threads in (1, 2):
-        columns = ["Limber", *PEERS]
         print_header(f"{threads} thread(s)", *columns, "Speed-up")
         rows = {}
-        for name in names or NAMES:
-            if trial := make_trial(name):
-                times = rows[name] = race(trial, threads)
-                print_row(name, *(times.get(c, "fails") for c in columns), f"{speedup(times):.2f}x")
+        for name, trial in trials.items():
+            times = rows[name] = race(trial, threads)
+            print_row(name, *(times.get(c, "fails") for c in columns), f"{speedup(times):.2f}x")
         mean = statistics.geometric_mean(map(speedup, rows.values()))
         print(f"\nGeometric mean over the fastest peer: {mean:.2f}x\n")
+
+
+def workloads(names: list[str]) -> None:
+    """Microseconds a call, on one thread and on two."""
+    print_races({name: trial for name in names or NAMES if (trial := make_trial(name))}, PEERS)
+
+
+def files(folders: list[str]) -> None:
+    """The same for your own models: folders with model.onnx, 0.in.npz and the right 0.out.npz."""
+    if not folders:
+        raise SystemExit("error: name at least one folder")
+    trials = {
+        path.name: Trial(path, dict(np.load(path / "0.in.npz")), dict(np.load(path / "0.out.npz")))
+        for path in map(Path, folders)
+    }
+    print_races(trials, ["ONNX Runtime", "OpenVINO"])
 
 
 def shapes(names: list[str]) -> None:
@@ -55,7 +71,7 @@ def narrow(names: list[str]) -> None:
         model = trial.folder / "model.onnx"
         limbers = {
             f"Limber {w}": Limber(model, trial.inputs, 1, "--weights", w)
-            for w in ("f32", "f16", "int8")
+            for w in ("f32", "f16", "bf16", "int8", "int8-blocks", "int4")
         }
         quantize_dynamic(model, trial.folder / "quantized.onnx")
         peer = onnxruntime_peer(trial, 1, "quantized.onnx")
