@@ -282,8 +282,11 @@ class Generator {
   }
 
   Tensor FilterChannels(Tensor x) {
-    const int64_t taps = 1 + Below(4);
-    return Convolve(MoveAxis(x, 2, 1), graph_.Weights({kWidth, 1, taps}, random_),
+    // One draw gives both. The CPU takes several filters for each channel as a routine.
+    const int64_t choice = Below(8);
+    const int64_t taps = 1 + choice % 4;
+    const int64_t filters = kWidth * (choice < 4 ? 1 : 5);
+    return Convolve(MoveAxis(x, 2, 1), graph_.Weights({filters, 1, taps}, random_),
                     {{taps, 1 + Below(2), 1 + Below(2), 4, 3}}, kWidth);
   }
 
