@@ -14,6 +14,13 @@ constexpr int64_t kMaxInputElements = 4096;
 constexpr int kMaxInputParts = 40;
 constexpr double kMaxKernelSteps = 200'000;
 
+// Of a convolution's six numbers for an axis, only the kernel and the positions do.
+bool MultipliesWork(Routine routine, int parameter) {
+  if (routine != Routine::kConvolution || parameter < 4) return true;
+  const int field = (parameter - 4) % 6;
+  return field == 1 || field == 5;
+}
+
 // A deadline cannot stop a kernel, so this one refuses long calls as if they had too little memory.
 class BoundedKernel : public kernels::LoadedKernel {
  public:
@@ -31,8 +38,9 @@ class BoundedKernel : public kernels::LoadedKernel {
                return product.depth.Resolve(launch.parameters);
              }).depth);
     }
-    for (int p = 0; kernel_.routine && p < kernel_.num_parameters; ++p)
-      repeat(kernels::Size::Parameter(p));
+    for (int p = 0; kernel_.routine && p < kernel_.num_parameters; ++p) {
+      if (MultipliesWork(*kernel_.routine, p)) repeat(kernels::Size::Parameter(p));
+    }
     return steps > kMaxKernelSteps ? kernels::Outcome::kOutOfMemory : inner_->Run(launch);
   }
 
