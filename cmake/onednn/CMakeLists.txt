@@ -34,7 +34,8 @@ keep_sources(dnnl_cpu_x64 cpu/x64
   injectors/jit_uni_postops_injector jit_avx512_core_amx_conv_kernel jit_avx512_core_fp16cvt
   jit_avx512_core_fp8cvt jit_avx512_core_scale_precompute jit_brgemm_1x1_conv jit_brgemm_conv
   jit_brgemm_conv_comp_pad_kernel jit_brgemm_conv_trans_kernel jit_brgemm_conv_utils
-  jit_brgemm_post_ops jit_brgemm_transpose_utils jit_generator jit_uni_convert_xf16
+  jit_brgemm_post_ops jit_brgemm_primitive_conf jit_brgemm_transpose_utils jit_generator
+  jit_uni_convert_xf16
   # Only for bench/against_onednn.cc.
   cpu_barrier cpu_reducer jit_avx512_sparse_decompress_kernel jit_brdgmm_dw_conv
   jit_brgemm_conv_bwd_copy_kernel jit_brgemm_conv_bwd_strided jit_brgemm_conv_bwd_trans_kernel
