@@ -95,14 +95,15 @@ class Contest {
     const std::vector<Value> inputs = {
         Value(testing::MakeTensor(layer.is_int8 ? DType::kU8 : DType::kF32, layer.Input(),
                                   [](int64_t) { return Scalar(); }))};
-    ir::Module declined = ModuleOf(layer);
-    passes::DecomposeComposites(declined, {.target = TargetInfo::Of(vm::Target::kCpu)});
     vm::Program usual = testing::Compile(ModuleOf(layer));
     const bool is_taken =
         std::ranges::any_of(usual.kernels, [](const auto& k) { return k.routine.has_value(); });
+    const double time = TimeLimber(std::move(usual), inputs);
+    if (!is_taken) return Report(layer.Name(), time, TimeOneDnn(PlanOf(layer)));
+    ir::Module declined = ModuleOf(layer);
+    passes::DecomposeComposites(declined, {.target = TargetInfo::Of(vm::Target::kCpu)});
     Report(layer.Name(), TimeLimber(testing::Compile(std::move(declined)), inputs),
-           TimeOneDnn(PlanOf(layer)),
-           is_taken ? absl::StrFormat("%.1f", TimeLimber(std::move(usual), inputs)) : "");
+           TimeOneDnn(PlanOf(layer)), absl::StrFormat("%.1f", time));
   }
 
  private:
