@@ -80,7 +80,8 @@ struct Table {
 // exp(-2 pi i k / n), as the product of two of about 2 sqrt(n) sines and cosines.
 class Roots {
  public:
-  explicit Roots(int64_t n) : shift_(std::bit_width(static_cast<uint64_t>(n)) / 2) {
+  explicit Roots(int64_t n)
+      : shift_(static_cast<int>(std::bit_width(static_cast<uint64_t>(n))) / 2) {
     const auto root = [&](int64_t k) -> Complex<double> {
       // Whole quarter turns are exact.
       const double angle =
