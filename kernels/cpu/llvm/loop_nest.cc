@@ -105,25 +105,56 @@ class LoopNest : public NestValues {
   }
 
   // The last group may overlap the one before, and store the same again.
-  void ShareRows(Value* begin, Value* end) {
+  void ForGroups(Value* begin, Value* end, absl::FunctionRef<void(Value*)> body) {
+    Value* last = e_.CreateSub(end, e_.Int(plan_.rows_in_group));
+    e_.For(begin, end, plan_.rows_in_group, [&](Value* next) { body(Least(next, last)); });
+  }
+
+  void ReduceGroup(Value* first) {
     const int count = plan_.rows_in_group;
     const int node = *plan_.shared_reduction;
-    Value* last = e_.CreateSub(end, e_.Int(count));
-    const auto take_group = [&](Value* next) {
-      Value* first = Least(next, last);
-      std::vector<Value*> rows(count);
-      for (int r = 0; r < count; ++r) rows[r] = e_.CreateAdd(first, e_.Int(r));
-      ForColumnVectors([&] {
-        EmitReady(roots_);
-        llvm::AllocaInst* tile = NewTile(e_, kernel_.nodes[node].type, count, scope_.lanes);
-        const std::vector<Value*> results = ReduceEachLane(kernel_.nodes[node], rows);
-        for (int r = 0; r < count; ++r) StoreTileRow(e_, tile, e_.Int(r), results[r]);
-        FinishGroup(first, e_.CreateAdd(first, e_.Int(count)), {{node, tile}});
-      });
+    std::vector<Value*> rows(count);
+    for (int r = 0; r < count; ++r) rows[r] = e_.CreateAdd(first, e_.Int(r));
+    EmitReady(roots_);
+    llvm::AllocaInst* tile = NewTile(e_, kernel_.nodes[node].type, count, scope_.lanes);
+    const std::vector<Value*> results = ReduceEachLane(kernel_.nodes[node], rows);
+    for (int r = 0; r < count; ++r) StoreTileRow(e_, tile, e_.Int(r), results[r]);
+    FinishGroup(first, e_.CreateAdd(first, e_.Int(count)), {{node, tile}});
+  }
+
+  void ShareRows(Value* begin, Value* end) {
+    const auto has_rows = [&](int count) {
+      return e_.CreateICmpSGE(e_.CreateSub(end, begin), e_.Int(count));
     };
+    const auto in_groups = [&] {
+      ForGroups(begin, end, [&](Value* first) { ForColumnVectors([&] { ReduceGroup(first); }); });
+    };
+    const auto without_strips = [&] {
+      e_.If(has_rows(plan_.rows_in_group), in_groups, [&] { TakeRows(begin, end); });
+    };
+    if (!plan_.strip) return without_strips();
+    Value* terms = Resolve(kernel_.extents[StripVariable()]);
     e_.If(
-        e_.CreateICmpSLE(begin, last), [&] { e_.For(begin, end, count, take_group); },
-        [&] { TakeRows(begin, end); });
+        e_.CreateAnd(has_rows(kLeastStripRows), e_.CreateICmpSLE(terms, e_.Int(kMaxStripTerms))),
+        [&] { ShareStrips(begin, end, terms); }, without_strips);
+  }
+
+  int StripVariable() const { return kernel_.nodes[*plan_.shared_reduction].variables.front(); }
+
+  void ShareStrips(Value* begin, Value* end, Value* terms) {
+    const int load = *plan_.strip;
+    llvm::AllocaInst* strip = NewTile(e_, kernel_.nodes[load].type, kMaxStripTerms,
+                                      plan_.LanesFor(kernel_.extents[kernel_.rank - 1]));
+    ForColumnVectors([&] {
+      ScalarLoop(StripVariable(), e_.Int(0), terms, [&] {
+        EmitReady({load});
+        StoreTileRow(e_, strip, scope_.variables[StripVariable()].value,
+                     AsVector(scope_.nodes[load]));
+      });
+      filled_strip_ = strip;
+      ForGroups(begin, end, [&](Value* first) { Nested([&] { ReduceGroup(first); }); });
+      filled_strip_ = nullptr;
+    });
   }
 
   void TransposeRows(Value* begin, Value* end) {
@@ -168,6 +199,8 @@ class LoopNest : public NestValues {
     e_.For(begin, end, 1, [&](Value* i) {
       Nested([&] {
         Bind(variable, {i});
+        if (filled_strip_ != nullptr && variable == StripVariable())
+          scope_.nodes[*plan_.strip] = {LoadTileRow(e_, filled_strip_, i, scope_.lanes)};
         body();
       });
     });
@@ -338,6 +371,7 @@ class LoopNest : public NestValues {
   const std::vector<int> roots_;
   const int inner_row_;          // The innermost row variable.
   Value* run_origin_ = nullptr;  // The row at which that is 0.
+  llvm::AllocaInst* filled_strip_ = nullptr;
 };
 
 }  // namespace

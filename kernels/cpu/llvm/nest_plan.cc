@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kMaxSharingRows = 8;
 constexpr int kMaxTransposedLoads = 4;
+constexpr int kLeastStripTerms = 64;
 
 class Survey {
  public:
@@ -41,6 +42,23 @@ class Survey {
     for (int n = 0; n < Count(kernel_.nodes); ++n) {
       if (kernel_.nodes[n].kind == NodeKind::kReduce && kernel_.nodes[n].type != DType::kBool &&
           IsOfEachPoint(n))
+        return n;
+    }
+    return std::nullopt;
+  }
+
+  std::optional<int> Strip(const Node& reduce) const {
+    const int term = reduce.variables.front();
+    const Size& terms = kernel_.extents[term];
+    const Size& rows = kernel_.extents[column_ - 1];
+    if (reduce.variables.size() > 1 || (!rows.is_parameter && rows.value < kLeastStripRows) ||
+        (!terms.is_parameter && (terms.value < kLeastStripTerms || terms.value > kMaxStripTerms)))
+      return std::nullopt;
+    const VariableSet inner = VariableSet{1} << term | VariableSet{1} << column_;
+    for (int n = 0; n < Count(kernel_.nodes); ++n) {
+      const Node& node = kernel_.nodes[n];
+      if (node.kind == NodeKind::kLoad && SizeOf(node.type) >= 4 &&
+          free_[n] >> (column_ - 1) == inner >> (column_ - 1))
         return n;
     }
     return std::nullopt;
@@ -135,6 +153,7 @@ NestPlan::NestPlan(const Kernel& kernel, const Target& target)
     return;
   }
   const Node& reduce = kernel.nodes[*shared_reduction];
+  strip = survey.Strip(reduce);
   const int bits = 8 * SizeOf(reduce.type);
   max_lanes = std::min(max_lanes, 2 * target.vector_bits / bits);
   const bool tracks_nan =
