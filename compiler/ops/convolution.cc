@@ -200,15 +200,18 @@ Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth
     window.push_back({weights.dim(2 + Count(window)), stride, dilation, before, after});
 
   // An image that has its channels first is not worth two transposes.
-  const bool runs_along_lines = last > 2 && window.back().stride == 1 &&
-                                Less(x.dim(last), kMinVectorPositions) != 1 &&
-                                !ir::HasChannelsLast(x.value());
+  const bool has_long_lines =
+      last > 2 && window.back().stride == 1 && Less(x.dim(last), kMinVectorPositions) != 1;
+  const bool runs_along_lines = has_long_lines && !ir::HasChannelsLast(x.value());
   if (weights.dim(0) == groups && weights.dim(1) == 1 && groups >= kMinVectorChannels &&
       !runs_along_lines)
     return ConvolveDepthwise(x, weights, window);
   const bool has_wide_groups =
       groups == 1 || (groups <= kMaxMatMuls && Less(weights.dim(1), least_depth) == 0);
-  if (x.dtype() != DType::kF32 || !has_wide_groups)
+  // A small filter of one channel does less work than copying its windows out for a product.
+  const bool is_shallow =
+      has_long_lines && x.dim(1) == 1 && Less(Product(weights.dims(1, last + 1)), least_depth) == 1;
+  if (x.dtype() != DType::kF32 || !has_wide_groups || is_shallow)
     return MoveAxis(ConvolveDirectly(x, weights, window, groups), 1, last);
   const Dim filters = FloorDiv(weights.dim(0), groups);
   Tensors parts;
