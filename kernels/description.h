@@ -200,7 +200,7 @@ bool IsAlwaysInRange(const Kernel& kernel, const Subscript& subscript);
 bool IsContiguousAlong(const Kernel& kernel, absl::Span<const VariableSet> free,
                        const Access& access, int variable);
 
-// Whether generated code has no instructions of its own for the function, and calls the C library.
+// Whether a GPU's code has no instructions of its own for the function, and calls a library.
 bool NeedsMathLibrary(ScalarFn fn, DType result);
 
 // Whether all rows have the same right-hand sides.
