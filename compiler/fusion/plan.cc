@@ -99,6 +99,14 @@ bool IsTransposed(const Demand& demand) {
   return Contains(wanted, column) && std::ranges::all_of(LocalsOf({innermost}), is_row);
 }
 
+// Whether the op only transposes, and a filter would gather each element of its source many times.
+bool IsGatheredRepeatedly(const Op& op, const Demand& demand) {
+  const auto view = op.As<ir::ViewOp>();
+  return view && demand.draft->reduces && !VisitsOnce(demand, view.result()) &&
+         std::ranges::is_permutation(view.result()->dims(), view.source()->dims()) &&
+         !IsTransposed(demand) && IsTransposed({demand.draft, ViewSource(view, demand.at)});
+}
+
 // Padding along the vectors needs masks. Only a reduction whose terms share them can bear that.
 bool NeedsManyMasks(ir::PadOp pad, const Demand& demand) {
   if (pad.result()->dims().back() == pad.source()->dims().back()) return false;
@@ -264,8 +272,11 @@ class Planner {
     const bool in_memory = uses.in_memory_by >= 0;
     if (!in_memory && uses.demands.empty()) return;
 
-    const bool is_free = fuse_ && (op.kind == OpKind::kView || formula_costs_.contains(value)) &&
-                         !(in_memory && ir::IsIrregularView(value));
+    const auto is_gathered = [&](const Demand& demand) { return IsGatheredRepeatedly(op, demand); };
+    const bool is_free =
+        fuse_ && !(in_memory && ir::IsIrregularView(value)) &&
+        (formula_costs_.contains(value) ||
+         (op.kind == OpKind::kView && std::ranges::none_of(uses.demands, is_gathered)));
     if (is_free || (!in_memory && fuse_ && ShouldInline(op, block, uses.demands))) {
       plan_.inlined.insert(value);
       for (const Demand& demand : uses.demands) Inline(op, *demand.draft, demand.at);
@@ -342,7 +353,9 @@ class Planner {
     if (!std::ranges::all_of(demands,
                              [&](const Demand& demand) { return Fits(op, block, demand); }))
       return false;
-    if (op.kind == OpKind::kMap && std::ranges::any_of(demands, IsTransposed)) return false;
+    if ((op.kind == OpKind::kMap || op.kind == OpKind::kReduce) &&
+        std::ranges::any_of(demands, IsTransposed))
+      return false;
     if (const auto matmul = op.As<ir::MatMulOp>();
         matmul && !HasPackedWeights(matmul) && demands.size() > 1)
       return false;
