@@ -20,6 +20,8 @@ namespace {
 using codegen::Accumulator;
 using llvm::Value;
 
+constexpr int kBandColumns = 512;
+
 class LoopNest : public NestValues {
  public:
   LoopNest(const Kernel& kernel, const Target& target, const std::string& name,
@@ -157,16 +159,28 @@ class LoopNest : public NestValues {
     });
   }
 
+  // In bands of columns, so that the lines that one group leaves are still cached for the next.
   void TransposeRows(Value* begin, Value* end) {
-    e_.For(begin, end, kTransposedRows, [&](Value* first) {
-      Value* height = Least(e_.CreateSub(end, first), e_.Int(kTransposedRows));
-      ForColumnVectors([&] {
-        EmitReady(roots_);
-        std::vector<std::pair<int, llvm::AllocaInst*>> tiles;
-        for (const int load : plan_.transposed_loads)
-          tiles.emplace_back(load, LoadTransposed(load, first, height));
-        FinishGroup(first, e_.CreateAdd(first, height), tiles);
+    Value* const first_column = column_begin_;
+    Value* const last_column = column_end_;
+    e_.For(first_column, last_column, kBandColumns, [&](Value* band) {
+      column_begin_ = band;
+      column_end_ = Least(e_.CreateAdd(band, e_.Int(kBandColumns)), last_column);
+      e_.For(begin, end, kTransposedRows, [&](Value* first) {
+        TransposeGroup(first, Least(e_.CreateSub(end, first), e_.Int(kTransposedRows)));
       });
+    });
+    column_begin_ = first_column;
+    column_end_ = last_column;
+  }
+
+  void TransposeGroup(Value* first, Value* height) {
+    ForColumnVectors([&] {
+      EmitReady(roots_);
+      std::vector<std::pair<int, llvm::AllocaInst*>> tiles;
+      for (const int load : plan_.transposed_loads)
+        tiles.emplace_back(load, LoadTransposed(load, first, height));
+      FinishGroup(first, e_.CreateAdd(first, height), tiles);
     });
   }
 
