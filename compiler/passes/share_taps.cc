@@ -111,7 +111,10 @@ const Scheme* ChooseScheme(ir::ConvolutionOp convolution, const TargetInfo& targ
         (best == nullptr || scheme.ProductsPerOutput(kernel) < best->ProductsPerOutput(kernel)))
       best = &scheme;
   }
-  if (best == nullptr) return nullptr;
+  // Shallower products wait for memory, and there is more of that to read.
+  const Dim depth = weights->dims()[1] * Product(absl::MakeConstSpan(weights->dims()).subspan(3));
+  if (best == nullptr || static_cast<double>(depth.constant()) < target.products_per_transform)
+    return nullptr;
   const double saved = static_cast<double>(*ir::StaticElementCount(weights->type)) *
                        (1 - best->ProductsPerOutput(kernel) / static_cast<double>(kernel));
   const int64_t transformed = weights->dims()[0].constant() + weights->dims()[1].constant();
