@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "ir/analysis.h"
@@ -23,12 +24,13 @@ Value* SinkThrough(Builder& builder, MapOp map) {
   const int last = map.result()->rank() - 1;
   const auto uses_last = [&](const Dim& coordinate) { return coordinate.Uses(ViewIndex(last)); };
   std::optional<int> axis;
+  bool has_channels_first = true;
   for (const Value* argument : map.arguments()) {
     const auto view = argument->MadeBy<ViewOp>();
     if (!view) return nullptr;
     if (last < 0 || std::ranges::none_of(view.coordinates(), uses_last)) continue;
     // A bias suits any layout, and is only in the way of an image with its channels first.
-    if (last > 2 && view.source()->MadeBy<ConstantOp>() &&
+    if (last > 1 && view.source()->MadeBy<ConstantOp>() &&
         Product(view.source()->dims()) == argument->dims().back())
       continue;
     const std::optional<int> contiguous = ContiguousAxis(view);
@@ -36,11 +38,16 @@ Value* SinkThrough(Builder& builder, MapOp map) {
         uses_last(view.coordinates().back()))
       return nullptr;
     axis = contiguous;
+    has_channels_first &=
+        view.source()->rank() == last + 1 && view.coordinates()[1] == ViewIndex(last);
   }
   if (!axis) return nullptr;
+  const auto [from, to] = has_channels_first && axis == last - 1 && last > 1
+                              ? std::pair(last, 1)
+                              : std::pair(*axis, last);
   Values moved;
-  for (Value* argument : map.arguments()) moved.push_back(builder.MoveAxis(argument, *axis, last));
-  return builder.MoveAxis(builder.Map(map.fn(), moved, map.result()->dtype()), last, *axis);
+  for (Value* argument : map.arguments()) moved.push_back(builder.MoveAxis(argument, from, to));
+  return builder.MoveAxis(builder.Map(map.fn(), moved, map.result()->dtype()), to, from);
 }
 
 Dims MovedLast(Dims dims, int axis) {

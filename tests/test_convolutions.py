@@ -1,4 +1,6 @@
-"""The convolutions that the CPU runs as a routine, against NumPy."""
+"""The convolutions that have a schedule of their own on the CPU, against NumPy."""
+
+import re
 
 import numpy as np
 import pytest
@@ -45,6 +47,28 @@ def test_narrow_groups_follow_the_definition(compile_onnx, seed):
         compare(model(x=x), {"y": y.astype("f")})
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_an_image_with_its_channels_first_is_not_transposed(compile_onnx, seed):
+    rng = np.random.default_rng(seed)
+    rank = 1 + seed % 2
+    groups, channels, filters = [(1, 1, 9), (1, 3, 40), (6, 1, 1)][seed % 3]
+    kernel, strides, dilations = (rng.integers(k, k + 2, rank).tolist() for k in (2, 1, 1))
+    pads = rng.integers(1, 4, 2 * rank).tolist()
+    w, b = floats(rng, groups * filters, channels, *kernel), floats(rng, groups * filters)
+    model = compile_onnx(
+        f"""g (float[n, {groups * channels}, {", ".join("hw"[:rank])}] x) => (float y) {{
+          y = Conv<strides={strides}, dilations={dilations}, pads={pads}, group={groups}>(x, w, b)
+        }}""",
+        w=w,
+        b=b,
+    )
+    assert not re.search(rf"^kernel .*x{groups * filters}\]", model.inspect("--kernels"), re.M)
+    for batch in (0, 1, 2):
+        x = floats(rng, batch, groups * channels, *rng.integers(5, 50, rank))
+        y = convolve(x, w, groups, strides, dilations, pads) + b.reshape(-1, *[1] * rank)
+        compare(model(x=x), {"y": y.astype("f")})
+
+
 def test_calls_of_one_shape_keep_their_own_weights(compile_onnx, rng):
     first, second = floats(rng, 2, 12, 3, 3)
     model = compile_onnx(
@@ -79,17 +103,18 @@ def test_a_transposed_convolution_in_groups(compile_onnx, rng):
     compare(model(x=x), {"y": y[..., 1:-2]})
 
 
-def test_bytes_in_groups_are_exact(compile_onnx, rng):
-    w = rng.integers(-128, 128, (32, 8, 3, 3), np.int8)
-    x = rng.integers(0, 256, (1, 32, 9, 7), np.uint8)
+@pytest.mark.parametrize("channels", [8, 131])
+def test_bytes_in_groups_are_exact(compile_onnx, rng, channels):
+    w = rng.integers(100, 128, (68, channels, 3, 3), np.int8)
+    x = rng.integers(200, 256, (1, 17 * channels, 9, 7), np.uint8)
     model = compile_onnx(
-        """g (uint8[1, 32, h, w] x) => (int32 y) {
-          y = ConvInteger<group=4, pads=[1, 1, 1, 1]>(x, k, zero) }""",
+        """g (uint8[1, c, h, w] x) => (int32 y) {
+          y = ConvInteger<group=17, pads=[1, 1, 1, 1]>(x, k, zero) }""",
         k=w,
         zero=np.uint8(3),
     )
     assert is_routine(model)
-    y = convolve(x - 3.0, w, 4, [1, 1], [1, 1], [1] * 4)
+    y = convolve(x - 3.0, w, 17, [1, 1], [1, 1], [1] * 4)
     compare(model(x=x), {"y": y.astype(np.int32)})
 
 

@@ -18,6 +18,9 @@ namespace {
 constexpr int64_t kMaxMatMuls = 16;
 // Shorter runs of bytes are not worth a product each.
 constexpr int64_t kLeastByteDepth = 32;
+// Beside deeper products, a transpose of the result hardly counts.
+constexpr int64_t kMaxCopiedDepth = 32;
+constexpr int64_t kMaxExactTerms = (1 << 24) / 255 / 255;
 // A depthwise filter's vectors run along its channels or along its lines, if they are this long.
 constexpr int64_t kMinVectorChannels = 4;
 constexpr int64_t kMinVectorPositions = 16;
@@ -114,6 +117,35 @@ Tensor ConvolveBytes(const Biased& x, const Biased& weights, const Window& windo
   return weights.zero ? sums - weights.zero * window_sums : sums;
 }
 
+// For differences of bytes. float32 multiplies faster, and is exact while the sums stay below 2^24,
+// so the channels are taken a few at a time. Null if that would take too many convolutions.
+Tensor ConvolveInFloats(Tensor x, Tensor weights, const Window& window, int64_t groups) {
+  const int rank = x.rank();
+  const Dim taps = Product(weights.dims(2, rank));
+  if (!taps.is_constant() || !weights.dim(1).is_constant() || taps.constant() < 1 ||
+      taps.constant() > kMaxExactTerms)
+    return {};
+  const int64_t channels = weights.dim(1).constant();
+  const int64_t parts = CeilDivide(channels, kMaxExactTerms / taps.constant());
+  if (parts > kMaxMatMuls) return {};
+  Tensor sums;
+  for (int64_t part = 0; part < parts; ++part) {
+    const int64_t first = channels * part / parts;
+    const int64_t count = channels * (part + 1) / parts - first;
+    const Tensor inputs =
+        View(x, Concatenated({{x.dim(0), groups * count}, x.dims(2, rank)}), [&](Dims i) {
+          i[1] =
+              parts == 1 ? i[1] : FloorDiv(i[1], count) * channels + first + FloorMod(i[1], count);
+          return i;
+        });
+    const Tensor filters = Cast(Narrow(weights, 1, first, count), DType::kF32);
+    const Tensor exact =
+        Cast(Convolve(Cast(inputs, DType::kF32), filters, window, groups), DType::kI32);
+    sums = sums ? sums + exact : exact;
+  }
+  return sums;
+}
+
 // A plain sum of products, for groups of a few channels and for types without matmul tiles.
 Tensor ConvolveDirectly(Tensor x, Tensor weights, const Window& window, int64_t groups) {
   const int rank = x.rank();
@@ -134,6 +166,18 @@ Tensor ConvolveDirectly(Tensor x, Tensor weights, const Window& window, int64_t 
   return DropAxes(Sum(inputs * factors, summed), summed);
 }
 
+// A product for each line of the result, whose rows are the filters.
+Tensor ConvolveWithChannelsFirst(Tensor x, Tensor weights, const Window& window) {
+  const int last = x.rank() - 1;
+  // [batch, lines..., channels, kernel..., positions in a line]
+  const Tensor windows =
+      MoveAxis(MoveAxis(Windows(x, window, 0), 1, last), last - 1, last + Count(window));
+  const Dim depth = Product(weights.dims(1, last + 1));
+  const Tensor columns =
+      Reshape(windows, Concatenated({windows.dims(0, last - 1), {depth, windows.dim(-1)}}));
+  return MoveAxis(MatMul(Reshape(weights, {weights.dim(0), depth}), columns), last - 1, 1);
+}
+
 // One filter for each channel. Gives [batch, positions..., channels].
 Tensor ConvolveDepthwise(Tensor x, Tensor weights, const Window& window) {
   const int last = x.rank() - 1;
@@ -146,10 +190,12 @@ Tensor ConvolveDepthwise(Tensor x, Tensor weights, const Window& window) {
     i.resize(last + 1);
     return i;
   });
-  const Tensor factors = View(WeightMatrix(weights), dims, [&](const Dims& i) -> Dims {
+  // Flattened, the weights are stored in this order.
+  const Tensor flat = Reshape(WeightMatrix(weights), {weights.size()});
+  const Tensor factors = View(flat, dims, [&](const Dims& i) -> Dims {
     Dim tap;
     for (int a = 0; a < Count(taps); ++a) tap = tap * taps[a] + i[last + 1 + a];
-    return {tap, i[last]};
+    return {tap * x.dim(1) + i[last]};
   });
   const Axes summed = AxisRange(last + 1, Count(dims));
   return DropAxes(Sum(inputs * factors, summed), summed);
@@ -190,7 +236,8 @@ Tensor Convolve(Tensor x, Tensor weights, const Window& window, int64_t groups) 
                   last, 1);
 }
 
-Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth) {
+Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth,
+                 bool is_read_channels_first) {
   const Tensor weights(c, convolution.weights());
   const int last = weights.rank() - 1;
   const Tensor x = MoveAxis({c, convolution.image()}, last, 1);
@@ -200,19 +247,21 @@ Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth
     window.push_back({weights.dim(2 + Count(window)), stride, dilation, before, after});
 
   // An image that has its channels first is not worth two transposes.
-  const bool has_long_lines =
-      last > 2 && window.back().stride == 1 && Less(x.dim(last), kMinVectorPositions) != 1;
-  const bool runs_along_lines = has_long_lines && !ir::HasChannelsLast(x.value());
+  const bool runs_along_lines = window.back().stride <= 2 &&
+                                Less(x.dim(last), kMinVectorPositions) != 1 &&
+                                !ir::HasChannelsLast(x.value());
   if (weights.dim(0) == groups && weights.dim(1) == 1 && groups >= kMinVectorChannels &&
       !runs_along_lines)
     return ConvolveDepthwise(x, weights, window);
   const bool has_wide_groups =
       groups == 1 || (groups <= kMaxMatMuls && Less(weights.dim(1), least_depth) == 0);
-  // A small filter of one channel does less work than copying its windows out for a product.
-  const bool is_shallow =
-      has_long_lines && x.dim(1) == 1 && Less(Product(weights.dims(1, last + 1)), least_depth) == 1;
-  if (x.dtype() != DType::kF32 || !has_wide_groups || is_shallow)
+  if (x.dtype() != DType::kF32 || !has_wide_groups)
     return MoveAxis(ConvolveDirectly(x, weights, window, groups), 1, last);
+  // Copying the windows out then costs less than transposing the result.
+  if (is_read_channels_first && groups == 1 &&
+      LessEqual(Product(weights.dims(1, last + 1)), Min(weights.dim(0), kMaxCopiedDepth)) == 1 &&
+      Less(x.dim(last), kMinVectorPositions) != 1)
+    return MoveAxis(ConvolveWithChannelsFirst(x, weights, window), 1, last);
   const Dim filters = FloorDiv(weights.dim(0), groups);
   Tensors parts;
   for (int64_t g = 0; g < groups; ++g) {
@@ -237,15 +286,14 @@ Tensor ConvolveIntegers(Tensor x, Tensor x_zero, Tensor weights, Tensor weight_z
                       Recode({weights, one_or_vector(weight_zero)}, DType::kI8), window),
         x.rank() - 1, 1);
   }
-  // float32 multiplies faster, and is exact while the sums stay below 2^24.
-  const bool is_short = IsByte(x) && IsByte(weights) &&
-                        LessEqual(Product(weights.dims(1, x.rank())), (1 << 24) / 255 / 255) == 1;
   const auto centred = [&](Tensor values, Tensor zero) {
-    return Cast(Centred({values, zero ? AlongAxis(zero, 0, values.rank()) : zero}),
-                is_short ? DType::kF32 : DType::kI32);
+    return Centred({values, zero ? AlongAxis(zero, 0, values.rank()) : zero});
   };
-  return Cast(Convolve(centred(x, x_zero), centred(weights, weight_zero), window, groups),
-              DType::kI32);
+  const bool are_bytes = IsByte(x) && IsByte(weights) && !x.composer().failed();
+  x = centred(x, x_zero);
+  weights = centred(weights, weight_zero);
+  const Tensor sums = are_bytes ? ConvolveInFloats(x, weights, window, groups) : Tensor();
+  return sums ? sums : Convolve(Cast(x, DType::kI32), Cast(weights, DType::kI32), window, groups);
 }
 
 // Output position stride * q + r takes only the taps r, r + stride, ..., so each phase r is a

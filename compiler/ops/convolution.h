@@ -10,8 +10,10 @@ namespace limber::ops {
 // `weights` are [filters, channels / groups, kernel...].
 Tensor Convolve(Tensor x, Tensor weights, const Window& window, int64_t groups);
 
-// As sums of matmuls that are at least this deep, or else as a plain sum of products.
-Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth);
+// As sums of matmuls that are at least this deep, or else as a plain sum of products. If the
+// result will be transposed, a shallow one is computed that way round.
+Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth,
+                 bool is_read_channels_first);
 
 // Convolve for 8-bit inputs less their zero points, exactly, in int32. `weight_zero` may be a
 // vector over the filters, and either may be left out.
