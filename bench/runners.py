@@ -23,9 +23,7 @@ Timer = Callable[[float], float]
 
 
 class Limber:
-    def __init__(
-        self, model: Path, inputs: Arrays, threads: int = 1, *compile_flags: str
-    ) -> None:
+    def __init__(self, model: Path, inputs: Arrays, threads: int = 1, *compile_flags: str) -> None:
         self.scratch = tempfile.TemporaryDirectory()
         self.executable = Path(self.scratch.name, "model.vmexe")
         run_tool("vmcompile", model, "-o", self.executable, *compile_flags)

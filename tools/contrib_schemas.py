@@ -21,7 +21,9 @@ def table() -> str:
         name = f"{schema.domain}::{schema.name}".removeprefix("::")
         if name in wanted:
             rows.append(f'{{"{name}", {schema.since_version}, {describe(schema)}}},\n')
-    heading = "// Written by `./dev peers -m tools.contrib_schemas`. The columns are those of OpSchema.\n"
+    heading = (
+        "// Written by `./dev peers -m tools.contrib_schemas`. The columns are those of OpSchema.\n"
+    )
     return heading + "".join(sorted(rows))
 
 
