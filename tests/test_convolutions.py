@@ -69,6 +69,21 @@ def test_an_image_with_its_channels_first_is_not_transposed(compile_onnx, seed):
         compare(model(x=x), {"y": y.astype("f")})
 
 
+@pytest.mark.parametrize("filters", [2, 3])
+def test_several_filters_of_each_channel_between_other_layers(compile_onnx, rng, filters):
+    first, w = floats(rng, 20, 4, 1, 1), floats(rng, 20 * filters, 1, 3, 2)
+    model = compile_onnx(
+        """g (float[n, 4, height, width] x) => (float y) {
+          a = Conv(x, first)
+          y = Conv<group=20, pads=[1, 0, 1, 1]>(a, w) }""",
+        first=first,
+        w=w,
+    )
+    x = floats(rng, 2, 4, 9, 7)
+    y = convolve(np.einsum("nchw,fcij->nfhw", x, first), w, 20, [1, 1], [1, 1], [1, 0, 1, 1])
+    compare(model(x=x), {"y": y.astype("f")})
+
+
 def test_calls_of_one_shape_keep_their_own_weights(compile_onnx, rng):
     first, second = floats(rng, 2, 12, 3, 3)
     model = compile_onnx(

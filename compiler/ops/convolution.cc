@@ -178,15 +178,16 @@ Tensor ConvolveWithChannelsFirst(Tensor x, Tensor weights, const Window& window)
   return MoveAxis(MatMul(Reshape(weights, {weights.dim(0), depth}), columns), last - 1, 1);
 }
 
-// One filter for each channel. Gives [batch, positions..., channels].
-Tensor ConvolveDepthwise(Tensor x, Tensor weights, const Window& window) {
+// Each filter reads one channel. Gives [batch, positions..., filters].
+Tensor ConvolveDepthwise(Tensor x, Tensor weights, const Window& window, int64_t filters_in_group) {
   const int last = x.rank() - 1;
-  // [batch, positions..., channels, kernel...]
+  // [batch, positions..., filters, kernel...]
   const Dims taps = weights.dims(2, last + 1);
-  const Dims dims = Concatenated({BatchAndPositions(x, window), {x.dim(1)}, taps});
+  const Dims dims = Concatenated({BatchAndPositions(x, window), {weights.dim(0)}, taps});
   const Tensor inputs = View(PaddedWithChannelsLast(x, window), dims, [&](Dims i) {
     for (int a = 0; a < Count(window); ++a)
       i[1 + a] = i[1 + a] * window[a].stride + i[last + 1 + a] * window[a].dilation;
+    i[last] = FloorDiv(i[last], filters_in_group);
     i.resize(last + 1);
     return i;
   });
@@ -195,7 +196,7 @@ Tensor ConvolveDepthwise(Tensor x, Tensor weights, const Window& window) {
   const Tensor factors = View(flat, dims, [&](const Dims& i) -> Dims {
     Dim tap;
     for (int a = 0; a < Count(taps); ++a) tap = tap * taps[a] + i[last + 1 + a];
-    return {tap * x.dim(1) + i[last]};
+    return {tap * weights.dim(0) + i[last]};
   });
   const Axes summed = AxisRange(last + 1, Count(dims));
   return DropAxes(Sum(inputs * factors, summed), summed);
@@ -250,9 +251,10 @@ Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth
   const bool runs_along_lines = window.back().stride <= 2 &&
                                 Less(x.dim(last), kMinVectorPositions) != 1 &&
                                 !ir::HasChannelsLast(x.value());
-  if (weights.dim(0) == groups && weights.dim(1) == 1 && groups >= kMinVectorChannels &&
-      !runs_along_lines)
-    return ConvolveDepthwise(x, weights, window);
+  const Dim filters = FloorDiv(weights.dim(0), groups);
+  if (filters.is_constant() && filters.constant() > 0 && weights.dim(1) == 1 &&
+      groups >= kMinVectorChannels && !runs_along_lines)
+    return ConvolveDepthwise(x, weights, window, filters.constant());
   const bool has_wide_groups =
       groups == 1 || (groups <= kMaxMatMuls && Less(weights.dim(1), least_depth) == 0);
   if (x.dtype() != DType::kF32 || !has_wide_groups)
@@ -262,7 +264,6 @@ Tensor Decompose(Composer& c, ir::ConvolutionOp convolution, int64_t least_depth
       LessEqual(Product(weights.dims(1, last + 1)), Min(weights.dim(0), kMaxCopiedDepth)) == 1 &&
       Less(x.dim(last), kMinVectorPositions) != 1)
     return MoveAxis(ConvolveWithChannelsFirst(x, weights, window), 1, last);
-  const Dim filters = FloorDiv(weights.dim(0), groups);
   Tensors parts;
   for (int64_t g = 0; g < groups; ++g) {
     parts.push_back(ConvolveDense(Narrow(x, 1, g * weights.dim(1), weights.dim(1)), 0,
