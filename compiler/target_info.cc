@@ -53,6 +53,8 @@ constexpr int kRoutineAxes = 3;
 // Up to this many products over the input in place beat the routine, if each is this deep.
 constexpr int64_t kMostProducts = 16;
 constexpr int64_t kLeastGroupChannels = 16;
+// So many groups of one channel fill the vectors of a generated filter.
+constexpr int64_t kLeastFilteredChannels = 4;
 // Narrower groups leave most of the routine's lanes idle.
 constexpr int64_t kLeastGroupWeights = 4;
 // The routine copies one group's weights at each call.
@@ -66,6 +68,7 @@ bool IsFasterAsRoutine(ir::ConvolutionOp convolution, absl::Span<const int64_t> 
   const int64_t depth = *CheckedProduct(shape.subspan(1));
   if (Less(Product(convolution.result()->dims()), CeilDivide(kLeastRoutineWork, depth)) == 1)
     return false;
+  if (shape[1] == 1 && groups >= kLeastFilteredChannels) return false;
   if (groups > 1) {
     return shape[0] / groups * shape[1] >= kLeastGroupWeights &&
            (groups > kMostProducts || shape[1] < kLeastGroupChannels);

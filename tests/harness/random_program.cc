@@ -282,11 +282,13 @@ class Generator {
   }
 
   Tensor FilterChannels(Tensor x) {
-    // One draw gives both. The CPU takes several filters for each channel as a routine.
-    const int64_t choice = Below(8);
+    // One draw gives all three. The CPU takes groups of two channels as a routine.
+    const int64_t choice = Below(12);
+    const int64_t channels = choice < 8 ? 1 : 2;
     const int64_t taps = 1 + choice % 4;
     const int64_t filters = kWidth * (choice < 4 ? 1 : 5);
-    return Convolve(MoveAxis(x, 2, 1), graph_.Weights({filters, 1, taps}, random_),
+    if (channels == 2) x = Concat({x, Tanh(x)}, 2);
+    return Convolve(MoveAxis(x, 2, 1), graph_.Weights({filters, channels, taps}, random_),
                     {{taps, 1 + Below(2), 1 + Below(2), 4, 3}}, kWidth);
   }
 
