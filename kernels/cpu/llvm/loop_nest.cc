@@ -287,7 +287,7 @@ class LoopNest : public NestValues {
 
   // Branches on those of the term's conditions that are known here and the same in all lanes, as
   // where a window hangs over its padding. `body` gets the term without them.
-  void UnlessSkipped(Term term, absl::FunctionRef<void(const Term&)> body) {
+  void UnlessSkipped(const Term& term, absl::FunctionRef<void(const Term&)> body) {
     EmitReady(term.conditions);
     const auto decided = std::ranges::find_if(
         term.conditions, [&](int n) { return IsReady(n) && scope_.nodes[n].is_uniform(); });
@@ -296,8 +296,9 @@ class LoopNest : public NestValues {
       return body(term);
     }
     Value* condition = scope_.nodes[*decided].value;
-    term.conditions.erase(decided);
-    e_.If(condition, [&] { Nested([&] { UnlessSkipped(term, body); }); });
+    Term rest = term;
+    std::erase(rest.conditions, *decided);
+    e_.If(condition, [&] { Nested([&] { UnlessSkipped(rest, body); }); });
   }
 
   void ForTerms(const Term& term, absl::Span<const int> variables,
