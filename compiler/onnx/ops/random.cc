@@ -55,7 +55,8 @@ Tensor DrawOneClass(const Node& n, Tensor logits) {
 // Each class takes a stretch of a line in proportion to its chance, and a sample is a point on it.
 Tensor DrawClasses(const Node& n, Tensor logits, const Dim& samples) {
   ops::Composer& c = n.composer();
-  const Dim rows = logits.dim(0), classes = logits.dim(1);
+  const Dim& rows = logits.dim(0);
+  const Dim& classes = logits.dim(1);
   c.Require(Less(0, classes), Message::Of("has no classes to draw from"));
   const Tensor largest = Reduce(ScalarFn::kMax, logits, {1});
   const Tensor chances = Where(IsEqual(logits, largest), 1, Exp(logits - largest));
