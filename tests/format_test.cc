@@ -95,6 +95,27 @@ TEST(FormatTest, AFileRunsWithoutItsOptionalSections) {
   EXPECT_GT(runs, 0);
 }
 
+TEST(FormatTest, MetadataIsKept) {
+  vm::Program program = Compile(RandomProgram(1));
+  EXPECT_FALSE(vm::ParseProgram(vm::SerializeProgram(program))->metadata);
+  vm::Metadata& given = program.metadata.emplace();
+  given.producer = "exporter";
+  given.version = 0;
+  given.properties = {{"labels", std::string("a\0b", 3)}};
+  given.inputs = {{"scalar", "tensor(float)", std::vector<AxisSpec>()},
+                  {"any", "tensor(bool)", std::nullopt},
+                  {"rows", "tensor(int64)", std::vector<AxisSpec>{{-1, "n"}}}};
+  const vm::Program read = vm::ParseProgram(FromTheFuture(program, [](std::string&) {})).value();
+  const vm::Metadata& kept = read.metadata.value();
+  EXPECT_EQ(kept.producer, "exporter");
+  EXPECT_EQ(kept.version, 0);
+  EXPECT_EQ(kept.properties, given.properties);
+  ASSERT_EQ(kept.inputs.size(), 3);
+  EXPECT_THAT(kept.inputs[0].shape, ::testing::Optional(IsEmpty()));
+  EXPECT_FALSE(kept.inputs[1].shape);
+  EXPECT_EQ(kept.inputs[2].shape.value().at(0).label, "n");
+}
+
 TEST(FormatTest, AnyDamageToAFileIsRefused) {
   const std::string file(vm::SerializeProgram(Compile(RandomProgram(0))).view());
   for (size_t at = 0; at < file.size(); at += 1 + at / 64) {

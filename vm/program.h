@@ -13,6 +13,7 @@
 #include "kernels/description.h"
 #include "support/bytes.h"
 #include "vm/instructions.h"
+#include "vm/metadata.h"
 
 namespace limber::vm {
 
@@ -70,6 +71,7 @@ struct Program {
   std::vector<std::string> sources;
   std::vector<Bytes> constants;
   std::optional<Startup> startup;
+  std::optional<Metadata> metadata;
 };
 
 struct Instruction {

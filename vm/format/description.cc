@@ -4,6 +4,7 @@
 #include "support/arithmetic.h"
 #include "support/status.h"
 #include "vm/format/features.h"
+#include "vm/format/metadata.h"
 #include "vm/format/program_generated.h"
 #include "vm/format/signature.h"
 
@@ -82,9 +83,12 @@ std::string WriteDescription(const Program& program) {
       program.startup ? schema::CreateStartup(out, program.startup->function,
                                               WriteNumbers(out, program.startup->result_bytes))
                       : 0;
-  out.Finish(schema::CreateProgram(
-      out, needs, static_cast<uint8_t>(program.target), program.allow_tf32, signature, functions,
-      kernels, site_kernels, messages, constant_bytes, startup, WriteProvenance(out, program)));
+  const auto provenance = WriteProvenance(out, program);
+  const Offset<schema::Metadata> metadata =
+      program.metadata ? WriteMetadata(out, *program.metadata) : 0;
+  out.Finish(schema::CreateProgram(out, needs, static_cast<uint8_t>(program.target),
+                                   program.allow_tf32, signature, functions, kernels, site_kernels,
+                                   messages, constant_bytes, startup, provenance, metadata));
   return {reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()};
 }
 
@@ -109,6 +113,8 @@ absl::StatusOr<Description> ReadDescription(absl::string_view bytes) {
   ReadSites(in, *table, program);
   if (const schema::Startup* startup = table->startup())
     program.startup = {startup->function(), in.Numbers(startup->result_bytes())};
+  if (const schema::Metadata* metadata = table->metadata())
+    program.metadata = ReadMetadata(in, *metadata);
   if (!in.ok()) return Invalid("is malformed: its description cannot be read");
   return description;
 }

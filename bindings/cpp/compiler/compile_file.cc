@@ -7,6 +7,7 @@
 #include "bindings/cpp/convert.h"
 #include "bindings/cpp/tensors.h"
 #include "compiler/onnx/import.h"
+#include "compiler/onnx/metadata.h"
 #include "compiler/pipeline.h"
 #include "compiler/relay/import.h"
 #include "compiler/states.h"
@@ -63,7 +64,8 @@ bool IsRelay(const std::string& path, absl::string_view content) {
 }
 
 absl::StatusOr<ir::Module> Import(const std::string& path, const CompileOptions& options,
-                                  const CompileHooks& hooks, std::vector<std::string>& warnings) {
+                                  const CompileHooks& hooks, std::optional<vm::Metadata>& metadata,
+                                  std::vector<std::string>& warnings) {
   ASSIGN_OR_RETURN(Bytes file, MapFile(path));
   if (IsRelay(path, file.view())) {
     ASSIGN_OR_RETURN(const relay::Program program, relay::Parse(file.view(), path));
@@ -71,7 +73,8 @@ absl::StatusOr<ir::Module> Import(const std::string& path, const CompileOptions&
     ASSIGN_OR_RETURN(const ops::Pins pins, PinsFor(inputs, options, hooks, warnings));
     return relay::Import(program, pins, warnings);
   }
-  ASSIGN_OR_RETURN(const onnx::Model model, onnx::ReadModel(std::exchange(file, {}), path));
+  ASSIGN_OR_RETURN(const onnx::Model model,
+                   onnx::ReadModel(std::exchange(file, {}), path, metadata.emplace()));
   ASSIGN_OR_RETURN(const ops::Pins pins, PinsFor(onnx::AllInputs(model), options, hooks, warnings));
   return onnx::Import(model, pins, warnings);
 }
@@ -109,7 +112,8 @@ absl::Status CompileFile(const std::string& model, const std::string& output,
   if (options.allow_tf32 && !is_for_cuda) return Invalid("TF32 is only for the target cuda");
 
   if (hooks.on_stage) hooks.on_stage("import");
-  ASSIGN_OR_RETURN(ir::Module module, Import(model, options, hooks, warnings));
+  std::optional<vm::Metadata> metadata;
+  ASSIGN_OR_RETURN(ir::Module module, Import(model, options, hooks, metadata, warnings));
   if (std::error_code error; std::filesystem::equivalent(model, output, error))
     return Invalid("the output ", Quoted(output), " would replace the model");
   RETURN_IF_ERROR(TieStates(options.states, module));
@@ -124,6 +128,7 @@ absl::Status CompileFile(const std::string& model, const std::string& output,
                      .before_pass = hooks.on_stage,
                      .after_pass = hooks.after_pass}));
   program.allow_tf32 = options.allow_tf32;
+  program.metadata = std::move(metadata);
   if (is_for_cuda) WarnOfKernelsOnHost(program, warnings);
   if (hooks.on_stage) hooks.on_stage("write");
   return vm::SaveProgram(program, output);

@@ -6,7 +6,9 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
+#include "compiler/onnx/metadata.h"
 #include "compiler/onnx/model.h"
+#include "compiler/onnx/proto/describe.h"
 #include "compiler/onnx/proto/tensors.h"
 #include "google/protobuf/io/coded_stream.h"
 #include "google/protobuf/wire_format_lite.h"
@@ -155,10 +157,12 @@ class ModelReader {
     }
   }
 
-  absl::StatusOr<Model> Run() && {
+  absl::StatusOr<Model> Run(vm::Metadata& metadata) && {
     model_.ir_version = proto_.ir_version();
     ASSIGN_OR_RETURN(model_.graph,
                      ReadGraph(proto_.graph(), {.opsets = &proto_.opset_import(), .prefix = ""}));
+    metadata = Describe(proto_);
+    metadata.external_files = tensors_.ExternalFiles();
     return std::move(model_);
   }
 
@@ -375,6 +379,12 @@ class ModelReader {
 }  // namespace
 
 absl::StatusOr<Model> ReadModel(const Bytes& content, const std::string& path) {
+  vm::Metadata unused;
+  return ReadModel(content, path, unused);
+}
+
+absl::StatusOr<Model> ReadModel(const Bytes& content, const std::string& path,
+                                vm::Metadata& metadata) {
   if (const std::string kind = DescribeMistakenFile(content.view()); !kind.empty())
     return Invalid(Quoted(path), " ", kind);
   if (content.size() > INT32_MAX)
@@ -391,7 +401,7 @@ absl::StatusOr<Model> ReadModel(const Bytes& content, const std::string& path) {
             ? " is an ONNX file that is cut short or damaged\n  hint: download or export it again"
             : " is not an ONNX model");
   }
-  return ModelReader(proto, path).Run();
+  return ModelReader(proto, path).Run(metadata);
 }
 
 }  // namespace limber::onnx

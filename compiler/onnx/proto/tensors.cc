@@ -96,6 +96,12 @@ absl::StatusOr<TensorData> TensorReader::ReadFourBit(const TensorProto& proto) {
   return tensor;
 }
 
+std::vector<std::string> TensorReader::ExternalFiles() const {
+  std::vector<std::string> locations;
+  for (const auto& [location, content] : files_) locations.push_back(location);
+  return locations;
+}
+
 absl::StatusOr<Bytes> TensorReader::ReadData(const TensorProto& proto, DType dtype, size_t size) {
   if (proto.data_location() == TensorProto::EXTERNAL) return ReadExternal(proto, size);
   Bytes data = proto.has_raw_data()

@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "compiler/onnx/model.h"
 #include "onnx.pb.h"
@@ -24,6 +25,8 @@ class TensorReader {
   absl::StatusOr<TensorData> Read(const ::onnx::SparseTensorProto& proto);
   // A tensor of int4 or uint4, as int8 or uint8.
   absl::StatusOr<TensorData> ReadFourBit(const ::onnx::TensorProto& proto);
+  // The locations of the external data that has been read so far.
+  std::vector<std::string> ExternalFiles() const;
 
  private:
   absl::StatusOr<Bytes> ReadData(const ::onnx::TensorProto& proto, DType dtype, size_t size);
