@@ -24,6 +24,9 @@ class ObjectCache {
   // The cache stays off unless the folder is, or can be made, the user's own and closed to others.
   explicit ObjectCache(std::string folder, int64_t capacity = kDefaultCapacity);
 
+  // Empty if the cache is off.
+  const std::string& folder() const { return folder_; }
+
   // `key` holds all that the object depends on.
   std::optional<std::string> Find(const std::string& key) const;
   void Insert(const std::string& key, const std::string& object) const;
@@ -35,7 +38,7 @@ class ObjectCache {
   // An object for each recipe. Those that are missing are built, in parallel, and kept.
   absl::StatusOr<std::vector<std::string>> FindOrBuild(absl::Span<const Recipe> recipes) const;
 
-  // Removes the oldest entries until the rest fit the capacity.
+  // Removes the entries that have gone unused for longest, until the rest fit the capacity.
   void Trim() const;
 
  private:
