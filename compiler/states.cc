@@ -4,6 +4,8 @@
 #include <set>
 
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_split.h"
+#include "absl/strings/strip.h"
 #include "ir/analysis.h"
 #include "support/status.h"
 #include "support/text.h"
@@ -13,13 +15,69 @@ namespace {
 
 using ir::Op;
 
-absl::StatusOr<int> FindPort(const std::vector<NamedSpec>& ports, const char* kind,
-                             const std::string& name) {
-  const auto found = std::ranges::find(ports, name, &NamedSpec::name);
-  if (found != ports.end()) return static_cast<int>(found - ports.begin());
+absl::Status NoSuchPort(const std::vector<NamedSpec>& ports, const char* kind,
+                        const std::string& name) {
   const auto quote = [](std::string* out, const NamedSpec& port) { *out += Quoted(port.name); };
   return Invalid("the model has no ", kind, " ", Quoted(name), " for a state; it has ",
                  ports.empty() ? "none" : absl::StrJoin(ports, ", ", quote));
+}
+
+// What each `*` of the pattern stands for in the name: the shortest text, but for the last.
+std::optional<std::vector<absl::string_view>> Match(absl::string_view name,
+                                                    absl::string_view pattern) {
+  const std::vector<absl::string_view> fixed = absl::StrSplit(pattern, '*');
+  std::vector<absl::string_view> free;
+  if (fixed.size() == 1) return name == pattern ? std::optional(free) : std::nullopt;
+  if (!absl::ConsumePrefix(&name, fixed.front()) || !absl::ConsumeSuffix(&name, fixed.back()))
+    return std::nullopt;
+  for (size_t f = 1; f + 1 < fixed.size(); ++f) {
+    const size_t at = name.find(fixed[f]);
+    if (at == absl::string_view::npos) return std::nullopt;
+    free.push_back(name.substr(0, at));
+    name.remove_prefix(at + fixed[f].size());
+  }
+  free.push_back(name);
+  return free;
+}
+
+// For each input that is tied, by its number, the name of its output.
+absl::StatusOr<std::map<int, std::string>> Expand(const std::map<std::string, std::string>& ties,
+                                                  const std::vector<NamedSpec>& inputs) {
+  std::map<int, std::string> outputs;
+  for (const auto& [from, to] : ties) {
+    const auto named = std::ranges::find(inputs, from, &NamedSpec::name);
+    if (named != inputs.end()) {
+      outputs[static_cast<int>(named - inputs.begin())] = to;
+      continue;
+    }
+    if (std::ranges::none_of(inputs, [&](const NamedSpec& x) { return NameFits(x.name, from); }))
+      return NoSuchPort(inputs, "input", from);
+    if (std::ranges::count(from, '*') != std::ranges::count(to, '*'))
+      return Invalid("the patterns ", Quoted(from), " and ", Quoted(to), " need as many '*'");
+    const std::vector<absl::string_view> fixed = absl::StrSplit(to, '*');
+    for (int i = 0; i < Count(inputs); ++i) {
+      const auto free = Match(inputs[i].name, from);
+      if (!free || ties.contains(inputs[i].name)) continue;
+      std::string output(fixed[0]);
+      for (size_t f = 1; f < fixed.size(); ++f) absl::StrAppend(&output, (*free)[f - 1], fixed[f]);
+      if (const std::string& other = outputs.try_emplace(i, output).first->second;
+          other != output) {
+        return Invalid("input ", Quoted(inputs[i].name), " is tied to both ", Quoted(other),
+                       " and ", Quoted(output));
+      }
+    }
+  }
+  return outputs;
+}
+
+absl::Status MarkSetOnce(const std::string& pattern, Signature& signature) {
+  bool fits_any = false;
+  for (StateSpec& state : signature.states) {
+    if (NameFits(signature.inputs[state.input].name, pattern)) state.is_set_once = fits_any = true;
+  }
+  if (fits_any) return absl::OkStatus();
+  return Invalid("the model has no state ", Quoted(pattern), " to set once",
+                 "\n  hint: tie its input to an output with --state too");
 }
 
 bool CanFeed(const ValueSpec& output, const ValueSpec& input) {
@@ -70,14 +128,23 @@ void FindEmptyAxes(ir::Module& module) {
 
 }  // namespace
 
-absl::Status TieStates(const std::map<std::string, std::string>& ties, ir::Module& module) {
+bool NameFits(absl::string_view name, absl::string_view pattern) {
+  return Match(name, pattern).has_value();
+}
+
+absl::Status TieStates(const std::map<std::string, std::string>& ties,
+                       const std::set<std::string>& set_once, ir::Module& module) {
   Signature& signature = module.signature;
   // The random key is last.
   const std::vector<NamedSpec> inputs(signature.inputs.begin(),
                                       signature.inputs.end() - signature.random_key.has_value());
-  for (const auto& [input_name, output_name] : ties) {
-    ASSIGN_OR_RETURN(const int input, FindPort(inputs, "input", input_name));
-    ASSIGN_OR_RETURN(const int output, FindPort(signature.outputs, "output", output_name));
+  ASSIGN_OR_RETURN(const auto outputs, Expand(ties, inputs));
+  for (const auto& [input, output_name] : outputs) {
+    const std::string& input_name = inputs[input].name;
+    const auto found = std::ranges::find(signature.outputs, output_name, &NamedSpec::name);
+    if (found == signature.outputs.end())
+      return NoSuchPort(signature.outputs, "output", output_name);
+    const int output = static_cast<int>(found - signature.outputs.begin());
     const ValueSpec& taken = signature.inputs[input].spec;
     const ValueSpec& given = signature.outputs[output].spec;
     if (!taken.has_rank) {
@@ -93,7 +160,7 @@ absl::Status TieStates(const std::map<std::string, std::string>& ties, ir::Modul
       return Invalid("output ", Quoted(output_name), " is tied to two inputs");
     signature.states.push_back({input, output});
   }
-  std::ranges::sort(signature.states, {}, &StateSpec::input);
+  for (const std::string& pattern : set_once) RETURN_IF_ERROR(MarkSetOnce(pattern, signature));
   FindEmptyAxes(module);
   return absl::OkStatus();
 }

@@ -168,3 +168,64 @@ def test_a_terminal_sees_progress(running_sum, tmp_path):
         (tmp_path / "in/slow.json").write_text("[[1]]")
     os.close(screen)
     assert process.returncode == 0
+
+
+# As a merged decoder does, it gives `memory` in its first run, and then an empty placeholder.
+MERGED = """
+g (float[n] x, bool later, float[a] "past.0.self", float[b] "past.1.self", float[m] "past.0.cross")
+  => (float y, float "present.0.self", float "present.1.self", float "present.0.cross") {
+  "present.0.self" = Concat<axis=0>("past.0.self", x)
+  "present.1.self" = Concat<axis=0>(x, "past.1.self")
+  y, "present.0.cross" = If(later) <
+    then_branch = read () => (float old, float none) {
+      old = Identity("past.0.cross")
+      none = Constant<value=float[0] {}>() },
+    else_branch = write () => (float fresh, float memory) { memory = Neg(x) fresh = Neg(x) }>
+}"""
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_patterns_tie_states_and_one_that_is_set_once_is_then_only_read(
+    compile_onnx, monkeypatch, tmp_path, target
+):
+    use_double(monkeypatch.setenv)
+    flags = ["--state", "past.*.*=present.*.*", "--set-once", "*.cross", "--target", target]
+    model = compile_onnx(MERGED, *flags)
+    assert "from present.0.cross, set once" in model.inspect()
+    saved = ["--save-state", tmp_path / "s.npz"]
+    model.run("-i", "x=[1, 2]", "-i", "later=false", *saved)
+    later = ["-i", "x=[3, 4]", "-i", "later=true", "--chunk", "x=1", "--load-state", saved[1]]
+    assert model.run(*later, *saved).stdout.endswith("[[-1, -2],\n [-1, -2]]\n")
+    assert {name: value.tolist() for name, value in np.load(saved[1]).items()} == {
+        "past.0.self": [1, 2, 3, 4],
+        "past.1.self": [4, 3, 1, 2],
+        "past.0.cross": [-1, -2],
+    }
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--state=gone.*=present.*"], r"no input 'gone\.\*'"),
+        (["--state=past.*=next.*"], r"no output 'next\.0\.self'"),
+        (["--state=past.*=present.0.self"], r"as many '\*'"),
+        (["--state=past.*=present.*", "--state=past.*.self=present.*.cross"], "tied to both"),
+        (["--state=past.*.self=present.*.self", "--set-once=*.cross"], r"no state '\*\.cross'"),
+    ],
+)
+def test_patterns_that_do_not_fit_are_refused(compile_onnx, flags, message):
+    with pytest.raises(RefusalError, match=message):
+        compile_onnx(MERGED, *flags)
+
+
+@pytest.mark.parametrize("size", [3, 50_000])
+def test_states_may_swap_share_and_pass_between_sessions_scratch(compile_onnx, size):
+    graph = """g (float[n] x, float[n] a, float[n] b, float[n] c)
+      => (float y, float p, float q, float r) {
+      p = Add(x, b) \n q = Identity(a) \n r = Identity(p) \n y = Add(a, c) }"""
+    model = limber.load(compile_onnx(graph, "--state=a=p", "--state=b=q", "--state=c=r").path)
+    streams = [[limber.Session(model), 0, 0, 0] for _ in range(3)]
+    for step in range(20):
+        session, a, b, c = streams[step % 3]
+        assert np.array_equal(session(np.full(size, step, "f")), np.full(size, a + c))
+        streams[step % 3][1:] = step + b, a, step + b

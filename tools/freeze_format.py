@@ -300,6 +300,11 @@ def freeze_ports(freezer: Freezer) -> None:
         )
 
 
+def freeze_set_once(freezer: Freezer) -> None:
+    x, flags = np.array([1, 2, 3], "f"), ["--state=total=next", "--set-once=total"]
+    freezer.add("state_set_once", freezer.write_onnx(TOTAL), {"x": x}, {"y": -x}, *flags)
+
+
 def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
@@ -316,6 +321,7 @@ def main() -> None:
         if freezer.version > 1:
             freeze_narrow_weights(freezer)
             freeze_attention(freezer)
+            freeze_set_once(freezer)
 
 
 if __name__ == "__main__":

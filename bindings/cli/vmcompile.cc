@@ -33,6 +33,7 @@ struct Flags {
   std::string params;
   std::string weights = "f32";
   std::vector<std::string> states;
+  std::vector<std::string> set_once;
   std::vector<std::string> disabled_passes;
   bool tf32 = false;
   bool dump_ir = false;
@@ -61,7 +62,8 @@ std::map<std::string, const WeightFormat*> WeightTypes() {
 absl::StatusOr<CompileOptions> OptionsOf(const Flags& flags) {
   CompileOptions options = {.target = flags.target == "cuda" ? Device::kCuda : Device::kCpu,
                             .allow_tf32 = flags.tf32,
-                            .keep_inputs = {flags.kept_inputs.begin(), flags.kept_inputs.end()}};
+                            .keep_inputs = {flags.kept_inputs.begin(), flags.kept_inputs.end()},
+                            .set_once = {flags.set_once.begin(), flags.set_once.end()}};
   ASSIGN_OR_RETURN(options.dims, ParseExtents(flags.dims));
   for (const std::string& argument : flags.states) {
     const std::pair<std::string, std::string> tie =
@@ -167,9 +169,14 @@ int main(int argc, char** argv) {
       ->option_text("DEVICE");
   app.add_flag("--tf32", flags.tf32, "Let cuBLAS multiply in TF32, which is less exact");
   app.add_option("--state", flags.states,
-                 "Have sessions feed an output back to an input in the next run. May be repeated")
+                 "Have sessions feed an output back to an input in the next run. A * stands "
+                 "for\nany text, as in 'past.*=present.*'. May be repeated")
       ->allow_extra_args(false)
       ->option_text("INPUT=OUTPUT");
+  app.add_option("--set-once", flags.set_once,
+                 "Let these states keep what the first run gives them. May be repeated")
+      ->allow_extra_args(false)
+      ->option_text("PATTERN");
   app.add_option("--dim", flags.dims, "Fix a named input size, such as batch=1. May be repeated")
       ->allow_extra_args(false)
       ->option_text("NAME=SIZE");

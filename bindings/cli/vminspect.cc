@@ -31,6 +31,7 @@ void PrintStates(const Signature& signature) {
     std::cout << "  " << Printable(name) << ": " << ToString(spec, signature) << ", from "
               << Printable(signature.outputs[state.output].name);
     if (state.growing_axis) std::cout << ", growing in place along axis " << *state.growing_axis;
+    if (state.is_set_once) std::cout << ", set once";
     std::cout << "\n";
   }
 }

@@ -122,6 +122,7 @@ absl::Status CarriedState::Lend(std::vector<vm::Ref>& inputs) {
 
 absl::Status CarriedState::Prepare(absl::Span<const vm::Ref> outputs) const {
   for (const StateSpec& state : signature_.states) {
+    if (state.is_set_once && !records_.empty()) continue;
     const auto& [name, spec] = signature_.inputs[state.input];
     vm::Record* record = vm::AsRecord(outputs[state.output]);
     RETURN_IF_ERROR(CheckTensorRecord(record, spec.dtype));
@@ -136,9 +137,13 @@ absl::Status CarriedState::Prepare(absl::Span<const vm::Ref> outputs) const {
 }
 
 void CarriedState::Commit(absl::Span<const vm::Ref> outputs) {
-  Reset();
-  for (const StateSpec& state : signature_.states)
-    records_.push_back(vm::Heap::Share(outputs[state.output]));
+  const bool is_first = records_.empty();
+  records_.resize(signature_.states.size());
+  for (int s = 0; s < Count(records_); ++s) {
+    const StateSpec& state = signature_.states[s];
+    if (is_first || !state.is_set_once)
+      heap_.Assign(records_[s], vm::Heap::Share(outputs[state.output]));
+  }
 }
 
 void CarriedState::RollBack() {

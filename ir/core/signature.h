@@ -63,6 +63,8 @@ struct StateSpec {
   // The axis along which the output extends the input. The code takes and gives the elements with
   // that axis first, so that they grow in place, but the extents in their declared order.
   std::optional<int> growing_axis = {};
+  // Only a run from the first state gives it a value. Later ones read it, whatever they output.
+  bool is_set_once = false;
 };
 
 // A tensor input that callers give only by name, and its value if they do not. If the input is a

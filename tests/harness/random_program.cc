@@ -50,7 +50,7 @@ class Generator {
     outputs.emplace_back(Loop());
     if (!has_only_a_loop) outputs.emplace_back(Layer());
     ir::Module module = std::move(graph_).Finish(outputs);
-    LIMBER_CHECK(TieStates({{"cache", "0"}}, module).ok());
+    LIMBER_CHECK(TieStates({{"cache", "0"}}, {}, module).ok());
     return module;
   }
 

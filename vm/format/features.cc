@@ -20,12 +20,17 @@ bool HasGrowingState(const Program& program) {
                              [](const StateSpec& state) { return state.growing_axis.has_value(); });
 }
 
+bool HasStateSetOnce(const Program& program) {
+  return std::ranges::any_of(program.signature.states, &StateSpec::is_set_once);
+}
+
 constexpr Trait kTraits[] = {
     {"target cpu", [](const Program& program) { return program.target == Target::kCpu; }},
     {"target cuda", [](const Program& program) { return program.target == Target::kCuda; }},
     {"tf32", [](const Program& program) { return program.allow_tf32; }},
     {"state", [](const Program& program) { return !program.signature.states.empty(); }},
     {"growing state", HasGrowingState},
+    {"state that is set once", HasStateSetOnce},
     {"default", [](const Program& program) { return !program.signature.defaults.empty(); }},
     {"random key", [](const Program& program) { return program.signature.random_key.has_value(); }},
     {"startup", [](const Program& program) { return program.startup.has_value(); }},

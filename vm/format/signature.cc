@@ -95,7 +95,7 @@ Offset<schema::Signature> WriteSignature(TableWriter& out, const Signature& sign
   const auto constraints = WriteTexts(out, signature.constraints);
   const auto states = WriteEach(out, signature.states, [&](const StateSpec& state) {
     return schema::CreateState(out, state.input, state.output, WriteNumbers(out, state.empty_axes),
-                               state.growing_axis);
+                               state.growing_axis, state.is_set_once);
   });
   const auto defaults = WriteEach(out, signature.defaults, [&](const DefaultSpec& fallback) {
     return WriteDefault(out, fallback);
@@ -107,7 +107,7 @@ Offset<schema::Signature> WriteSignature(TableWriter& out, const Signature& sign
 Signature ReadSignature(TableReader& in, const schema::Signature& table) {
   const auto read_state = [&](const schema::State* state) {
     return StateSpec{state->input(), state->output(), in.Numbers(state->empty_axes()),
-                     state->growing_axis()};
+                     state->growing_axis(), state->is_set_once()};
   };
   return {.inputs = ReadPorts(in, table.inputs()),
           .outputs = ReadPorts(in, table.outputs()),

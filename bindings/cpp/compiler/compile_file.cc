@@ -49,7 +49,10 @@ absl::StatusOr<ops::Pins> PinsFor(const std::vector<NamedSpec>& inputs,
       return Invalid("the model has no input ", Quoted(name), " to keep");
     if (constants.contains(name)) return Invalid("input ", Quoted(name), " is both kept and fixed");
   }
-  for (const auto& [input, output] : options.states) pins.kept_inputs.insert(input);
+  for (const NamedSpec& input : inputs) {
+    const auto ties_it = [&](const auto& tie) { return NameFits(input.name, tie.first); };
+    if (std::ranges::any_of(options.states, ties_it)) pins.kept_inputs.insert(input.name);
+  }
   for (const auto& [name, tensor] : constants) {
     const auto input = std::ranges::find(inputs, name, &NamedSpec::name);
     if (input == inputs.end()) return Invalid("the model has no input ", Quoted(name), " to fix");
@@ -116,7 +119,7 @@ absl::Status CompileFile(const std::string& model, const std::string& output,
   ASSIGN_OR_RETURN(ir::Module module, Import(model, options, hooks, metadata, warnings));
   if (std::error_code error; std::filesystem::equivalent(model, output, error))
     return Invalid("the output ", Quoted(output), " would replace the model");
-  RETURN_IF_ERROR(TieStates(options.states, module));
+  RETURN_IF_ERROR(TieStates(options.states, options.set_once, module));
   ASSIGN_OR_RETURN(
       vm::Program program,
       CompileModule(std::move(module),

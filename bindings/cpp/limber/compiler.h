@@ -20,7 +20,8 @@ struct CompileOptions {
   std::map<std::string, int64_t> dims = {};
   // Inputs to turn into constants, in the host's memory.
   std::map<std::string, Tensor> constants = {};
-  // For each input that a session is to carry, the output that gives its next value.
+  // For each input that a session is to carry, the output that gives its next value. Both may be
+  // patterns, in which each `*` stands for any text: {"past.*", "present.*"}.
   std::map<std::string, std::string> states = {};
   // How matmul weights are stored: kFloat32, kFloat16, kBFloat16 or kInt8.
   ElementType weights = ElementType::kFloat32;
@@ -30,6 +31,8 @@ struct CompileOptions {
   std::set<std::string> keep_inputs = {};
   // 4 or 8, to store matmul weights in blocks of such codes instead. A warning gives their error.
   int block_bits = 0;
+  // The names or patterns of the states that keep what the first run gives them.
+  std::set<std::string> set_once = {};
 };
 
 // Compiles an ONNX file or Relay text to an executable at `output`. Gives the warnings.

@@ -36,6 +36,7 @@ def compile(
     dims: Mapping[str, int] | None = None,
     constants: Mapping[str, Any] | None = None,
     states: Mapping[str, str] | None = None,
+    set_once: Iterable[str] = (),
     keep_inputs: Iterable[str] = (),
     target: Literal["cpu", "cuda"] = "cpu",
     weights: Literal["f32", "f16", "bf16", "int8", "int8-blocks", "int4"] = "f32",
@@ -44,7 +45,8 @@ def compile(
     """Compiles the path of an ONNX or Relay file, an onnx.ModelProto, or the bytes of one.
 
     `dims` fixes named input sizes, and `constants` whole inputs. `states` names the inputs that a
-    session carries, each with the output that gives its next value. `keep_inputs` names
+    session carries, each with the output that gives its next value, and `set_once` those of them
+    that keep their first. In both, `*` stands for any text. `keep_inputs` names
     weights that the model lists as inputs, and that a call is to be able to replace.
     """
     with tempfile.TemporaryDirectory() as folder:
@@ -57,8 +59,8 @@ def compile(
         flags += ["--tf32"] if tf32 else []
         flags += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
         flags += [f"--state={name}={source}" for name, source in (states or {}).items()]
-        kept = [keep_inputs] if isinstance(keep_inputs, str) else keep_inputs
-        flags += [f"--keep-input={name}" for name in kept]
+        for flag, names in ("--set-once", set_once), ("--keep-input", keep_inputs):
+            flags += [f"{flag}={name}" for name in ([names] if isinstance(names, str) else names)]
         for index, (name, value) in enumerate((constants or {}).items()):
             np.save(Path(folder, f"{index}.npy"), value, allow_pickle=False)
             flags.append(f"--const={name}={folder}/{index}.npy")
