@@ -13,7 +13,7 @@
 #include "kernels/description.h"
 #include "kernels/device.h"
 #include "kernels/region.h"
-#include "kernels/thread_pool.h"
+#include "kernels/thread_team.h"
 
 namespace limber::kernels {
 
@@ -23,7 +23,7 @@ struct Launch {
   const int64_t* buffer_bytes;
   const int64_t* parameters;
   allocator::Pool* scratch;
-  ThreadPool* threads;  // May be null.
+  ThreadTeam* threads;  // May be null.
   // Alternates between the calls of one kernel in one session. It never affects the results.
   bool odd_call;
   Stream* stream = nullptr;  // For a kernel on a device, whose buffers are there too.

@@ -23,6 +23,7 @@ constexpr int64_t kTileLine = 64;
 // Extents above this are rounded up to a quarter of it, so that varying sizes make few shapes.
 constexpr int64_t kLargestExactExtent = 32;
 constexpr double kMinWorkPerThread = 100'000;  // In multiplications.
+constexpr double kWorkPerMicrosecond = 30'000;
 
 // The routine's operands.
 struct Call {
@@ -250,9 +251,8 @@ Outcome RunTiles(const Launch& launch, const Call& call, const ConvolutionTile& 
   const double work = static_cast<double>(*CheckedProduct(call.positions, call.batch)) *
                       static_cast<double>(*CheckedProduct(call.kernel, call.groups)) *
                       static_cast<double>(call.channels * tile.filters);
-  const int64_t most = std::min<int64_t>(tiles, launch.threads ? launch.threads->size() : 1);
-  const int threads =
-      static_cast<int>(std::clamp(work / kMinWorkPerThread, 1.0, static_cast<double>(most)));
+  const double shares = std::min(work / kMinWorkPerThread, static_cast<double>(tiles));
+  const int threads = Muster(launch.threads, shares, work / shares / kWorkPerMicrosecond);
 
   const std::optional<TileWorker::Parts> parts = TileWorker::PartsFor(tile, convolver);
   if (!parts) return Outcome::kOutOfMemory;

@@ -14,7 +14,7 @@
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/strings/match.h"
-#include "kernels/thread_pool.h"
+#include "kernels/thread_team.h"
 #include "support/arithmetic.h"
 #include "support/files.h"
 
@@ -122,8 +122,8 @@ absl::StatusOr<std::vector<std::string>> ObjectCache::FindOrBuild(
 
   std::vector<absl::Status> statuses(missing.size());
   std::atomic<int> next = 0;
-  ThreadPool threads(std::min(AvailableCores(), Count(missing)));
-  threads.Run(threads.size(), [&](int) {
+  ThreadTeam threads(AvailableCores());
+  threads.Run(threads.Muster(Count(missing)), [&](int) {
     for (int i = next++; i < Count(missing); i = next++) {
       const Recipe& recipe = recipes[missing[i]];
       absl::StatusOr<std::string> built = recipe.build();

@@ -12,7 +12,7 @@
 
 #include "kernels/description.h"
 #include "kernels/device.h"
-#include "kernels/thread_pool.h"
+#include "kernels/thread_team.h"
 
 namespace limber::kernels {
 
@@ -144,7 +144,7 @@ struct RegionFrame {
   int64_t* integers;
   RegionTensor* tensors;
   RegionMemory* memories;  // The slots come first.
-  ThreadPool* threads;     // May be null.
+  ThreadTeam* threads;     // May be null.
   DeviceStretch* stretch = nullptr;
 };
 

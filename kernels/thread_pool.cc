@@ -1,19 +1,20 @@
 #include "kernels/thread_pool.h"
 
-#include <sched.h>
+#include <pthread.h>
 
 #include <algorithm>
 #include <chrono>
-#include <fstream>
+#include <thread>
 
 #include "support/arithmetic.h"
-#include "support/forks.h"
 
 namespace limber::kernels {
 namespace {
 
-// Longer than the serial stretches within a run, and short enough not to be seen as load.
-constexpr std::chrono::microseconds kSpinTime(1000);
+// Longer than the serial stretches within a run.
+constexpr std::chrono::microseconds kSpinWhileLent(1000);
+// Longer than the gap between the runs of a caller that has nothing else to do.
+constexpr std::chrono::microseconds kSpinWhileFree(60);
 constexpr int kSpinsBetweenChecks = 256;
 
 void Relax() {
@@ -24,136 +25,103 @@ void Relax() {
 #endif
 }
 
-// The cores' worth of time that the control group allows, or 0 if it has no quota.
-int64_t QuotaCores() {
-  int64_t quota = 0;
-  int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup/cpu.max") >> quota >> period)) {
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") >> quota;
-    std::ifstream("/sys/fs/cgroup/cpu/cpu.cfs_period_us") >> period;
-  }
-  return quota > 0 && period > 0 ? std::max<int64_t>(quota / period, 1) : 0;
-}
-
 }  // namespace
 
-int AvailableCores() {
-  cpu_set_t allowed;
-  int64_t cores = std::thread::hardware_concurrency();
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) cores = CPU_COUNT(&allowed);
-  if (const int64_t quota = QuotaCores()) cores = std::min(cores, quota);
-  return static_cast<int>(std::max<int64_t>(cores, 1));
+void Worker::Post(const Job& job, int part) {
+  job_ = job;
+  part_ = part;
+  // No fence, which would wait for the line. A worker that falls asleep just now misses this job.
+  state_.store(State::kPosted, std::memory_order_release);
+  if (is_asleep_ == 0) return;
+  is_asleep_ = 0;
+  is_asleep_.notify_one();
 }
 
-void ThreadPool::DropWorkersOfParent() {
-  if (std::exchange(generation_, ForkGeneration()) == ForkGeneration()) return;
-  // Their threads can be neither joined nor destroyed here, so they are leaked.
-  for (std::unique_ptr<Worker>& worker : workers_) std::ignore = worker.release();
-  workers_.clear();
+bool Worker::Recall() {
+  State posted = State::kPosted;
+  return state_.load(std::memory_order_relaxed) == posted &&
+         state_.compare_exchange_strong(posted, State::kIdle);
 }
 
-void ThreadPool::StartWorkers(int count) {
-  if (is_lent_ || (count <= Count(team_) && generation_ == ForkGeneration())) return;
-  DropWorkersOfParent();
-  team_ = {};
-  try {
-    workers_.reserve(count);
-    while (Count(workers_) < count) {
-      auto worker = std::make_unique<Worker>();
-      worker->thread = std::thread(Work, std::ref(*worker));
-      workers_.push_back(std::move(worker));
-    }
-  } catch (const std::exception&) {
-    size_ = Count(workers_) + 1;
+void Worker::Await(absl::FunctionRef<void()> while_waiting) const {
+  for (int64_t spins = 1; state_.load(std::memory_order_acquire) == State::kRunning; ++spins) {
+    Relax();
+    if (spins % (kSpinsBetweenChecks * 16) != 0) continue;
+    while_waiting();
+    std::this_thread::yield();
   }
-  team_ = workers_;
 }
 
-ThreadPool::~ThreadPool() {
-  DropWorkersOfParent();
-  for (const std::unique_ptr<Worker>& worker : workers_) {
-    worker->state = State::kQuit;
-    Wake(*worker);
-  }
-  for (const std::unique_ptr<Worker>& worker : workers_) worker->thread.join();
-}
-
-void ThreadPool::Wake(Worker& worker) {
-  if (worker.is_asleep == 0) return;
-  worker.is_asleep = 0;
-  worker.is_asleep.notify_one();
-}
-
-void ThreadPool::Work(Worker& worker) {
+void Worker::Work() {
   using Clock = std::chrono::steady_clock;
-  Clock::time_point bedtime;
+  Clock::time_point last_job;
+  Clock::time_point last_lent;
   for (int64_t spins = 1;; ++spins) {
-    State state = worker.state.load(std::memory_order_acquire);
-    if (state == State::kQuit) return;
-    if (state == State::kPosted && worker.state.compare_exchange_strong(state, State::kRunning)) {
-      worker.job.call(worker.job.task, worker.part);
-      worker.state.store(State::kIdle, std::memory_order_release);
+    State state = state_.load(std::memory_order_acquire);
+    if (state == State::kPosted && state_.compare_exchange_strong(state, State::kRunning)) {
+      job_.call(job_.task, part_);
+      state_.store(State::kIdle, std::memory_order_release);
       spins = 0;
       continue;
     }
     Relax();
     if (spins % kSpinsBetweenChecks != 0) continue;
-    if (spins == kSpinsBetweenChecks) bedtime = Clock::now() + kSpinTime;
-    if (Clock::now() <= bedtime) continue;
-    worker.is_asleep = 1;
-    if (worker.state == State::kIdle) worker.is_asleep.wait(1);
-    worker.is_asleep = 0;
+    const Clock::time_point now = Clock::now();
+    if (spins == kSpinsBetweenChecks) last_job = last_lent = now;
+    if (is_lent_.load(std::memory_order_relaxed)) last_lent = now;
+    if (now - last_job <= kSpinWhileLent && now - last_lent <= kSpinWhileFree) continue;
+    is_asleep_ = 1;
+    if (state_ == State::kIdle) is_asleep_.wait(1);
+    is_asleep_ = 0;
     spins = 0;
   }
 }
 
-void ThreadPool::RunJob(int parts, const Job& job, absl::FunctionRef<void()> while_waiting) {
-  const auto task = [&](int part) { job.call(job.task, part); };
-  StartWorkers(parts - 1);
-  for (; parts > size_; --parts) task(parts - 1);
-  for (int part = 1; part < parts; ++part) {
-    Worker& worker = *team_[part - 1];
-    worker.job = job;
-    worker.part = part;
-    // No fence, which would wait for the line. A worker that falls asleep just now misses this job.
-    worker.state.store(State::kPosted, std::memory_order_release);
-    Wake(worker);
+ThreadPool& ThreadPool::OfProcess() {
+  // A child has none of its parent's threads, and may find its lock taken, so it leaks that pool.
+  static ThreadPool* pool = [] {
+    pthread_atfork(nullptr, nullptr, [] { pool = new ThreadPool; });
+    return new ThreadPool;
+  }();
+  return *pool;
+}
+
+// The last to be lent comes back first, so a borrower gets its workers in the same order each time.
+void ThreadPool::Leave(absl::Span<Worker* const> workers) {
+  if (!workers.empty()) {
+    const std::scoped_lock lock(mutex_);
+    for (Worker* worker : workers) worker->is_lent_.store(false, std::memory_order_relaxed);
+    idle_.insert(idle_.end(), workers.rbegin(), workers.rend());
   }
-  task(0);
-  // A worker that has not started by now is asleep or has no core: do its part for it.
-  for (int part = 1; part < parts; ++part) {
-    State posted = State::kPosted;
-    std::atomic<State>& state = team_[part - 1]->state;
-    if (state.load(std::memory_order_relaxed) == posted &&
-        state.compare_exchange_strong(posted, State::kIdle))
-      task(part);
-  }
-  for (int part = 1; part < parts; ++part) {
-    for (int64_t spins = 1;
-         team_[part - 1]->state.load(std::memory_order_acquire) == State::kRunning; ++spins) {
-      Relax();
-      if (spins % (kSpinsBetweenChecks * 16) != 0) continue;
-      while_waiting();
-      std::this_thread::yield();
-    }
+  busy_ -= Count(workers) + 1;
+}
+
+void ThreadPool::Lend(int threads, Workers& workers) {
+  const auto may_lend = [&] {
+    return Count(workers) + 1 < threads &&
+           busy_.load(std::memory_order_relaxed) < std::max(cores_, threads);
+  };
+  if (!may_lend()) return;
+  workers.reserve(threads - 1);
+  const std::scoped_lock lock(mutex_);
+  while (may_lend() && (!idle_.empty() || StartWorker())) {
+    workers.push_back(idle_.back());
+    idle_.pop_back();
+    workers.back()->is_lent_.store(true, std::memory_order_relaxed);
+    ++busy_;
   }
 }
 
-void ThreadPool::RunHalves(absl::FunctionRef<void(int, ThreadPool*)> task,
-                           absl::FunctionRef<void()> while_waiting) {
-  StartWorkers(size_ - 1);
-  if (team_.empty()) {
-    for (const int half : {0, 1}) task(half, nullptr);
-    return;
+bool ThreadPool::StartWorker() {
+  if (!can_start_more_) return false;
+  try {
+    idle_.reserve(workers_.size() + 1);
+    std::thread(&Worker::Work, &workers_.emplace_back()).detach();
+    idle_.push_back(&workers_.back());
+  } catch (const std::exception&) {
+    can_start_more_ = false;
   }
-  // The first worker leads the second half.
-  const Team others = team_.subspan(1);
-  const size_t with_caller = (others.size() + 1) / 2;
-  ThreadPool halves[] = {ThreadPool(others.first(with_caller)),
-                         ThreadPool(others.subspan(with_caller))};
-  Run(
-      2, [&](int half) { task(half, halves[half].size() > 1 ? &halves[half] : nullptr); },
-      while_waiting);
+  return can_start_more_;
 }
 
 }  // namespace limber::kernels

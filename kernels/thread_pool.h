@@ -2,83 +2,73 @@
 #define LIMBER_KERNELS_THREAD_POOL_H_
 
 #include <atomic>
-#include <memory>
-#include <thread>
-#include <type_traits>
+#include <deque>
+#include <mutex>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/functional/function_ref.h"
 #include "absl/types/span.h"
-#include "support/arithmetic.h"
+#include "kernels/cores.h"
 
 namespace limber::kernels {
 
-// The cores that this process may use, given its affinity and its container's quota.
-int AvailableCores();
-
-// Runs the parts of one kernel side by side. Part i goes to thread i every time, so within a loop
-// each thread keeps its own slice of the weights in its cache. Workers spin between the kernels of
-// a run and sleep when it is over. One thread at a time may call Run.
-class ThreadPool {
+// A thread that runs one job at a time, for whoever has borrowed it. It spins while the next may be
+// near, and else sleeps. It lasts as long as the process.
+class Worker {
  public:
-  // The calling thread counts as one. Workers start when they are first needed.
-  explicit ThreadPool(int threads) : size_(threads) {}
-  ~ThreadPool();
-
-  int size() const { return size_; }
-
-  // Calls task(0), ..., task(parts - 1) and waits for them. `parts` is at most size().
-  // The calling thread calls `while_waiting` now and then, once its own parts are done.
-  // A copy of the task is in the cache line that starts a worker, so what it captures by value
-  // arrives at no further cost.
-  template <typename Task>
-  void Run(int parts, const Task& task, absl::FunctionRef<void()> while_waiting = [] {}) {
-    static_assert(std::is_trivially_copyable_v<Task> && sizeof task <= sizeof(Job::task));
-    Job job = {[](const void* copy, int part) { (*static_cast<const Task*>(copy))(part); }};
-    new (job.task) Task(task);
-    RunJob(parts, job, while_waiting);
-  }
-
-  // Calls task(0, ...) and task(1, ...) side by side, and lends each half of the threads, or null
-  // if that is just its own.
-  void RunHalves(absl::FunctionRef<void(int, ThreadPool*)> task,
-                 absl::FunctionRef<void()> while_waiting);
-
- private:
-  enum class State : int { kIdle, kPosted, kRunning, kQuit };
-
   struct Job {
     void (*call)(const void* task, int part) = nullptr;
     alignas(8) char task[48] = {};
   };
 
-  struct Worker {
-    alignas(64) std::atomic<State> state = State::kIdle;
-    int part = 0;
-    Job job;
-    // Apart, since it is seldom written, and so stays in the caller's cache. Only an int has a
-    // futex of its own.
-    alignas(64) std::atomic<int> is_asleep = 0;
-    std::thread thread;
-  };
-  using Team = absl::Span<const std::unique_ptr<Worker>>;
+  void Post(const Job& job, int part);
+  // Takes the job back if it has not started, because the worker is asleep or has no core.
+  bool Recall();
+  // Calls `while_waiting` now and then until the job has ended.
+  void Await(absl::FunctionRef<void()> while_waiting) const;
 
-  // Borrows its workers.
-  explicit ThreadPool(Team team) : size_(Count(team) + 1), team_(team), is_lent_(true) {}
+ private:
+  friend class ThreadPool;
+  enum class State : int { kIdle, kPosted, kRunning };
 
-  // Forgets the workers if they were left behind by a fork.
-  void DropWorkersOfParent();
-  // As many as the system allows.
-  void StartWorkers(int count);
-  void RunJob(int parts, const Job& job, absl::FunctionRef<void()> while_waiting);
-  static void Wake(Worker& worker);
-  static void Work(Worker& worker);
+  [[noreturn]] void Work();
 
-  int size_;
-  int generation_ = 0;  // The forks that led to the process that has the workers.
-  std::vector<std::unique_ptr<Worker>> workers_;
-  Team team_;  // Those, or the ones that it was lent.
-  bool is_lent_ = false;
+  alignas(64) std::atomic<State> state_ = State::kIdle;
+  int part_ = 0;
+  Job job_;
+  // Apart, since they are seldom written, and so stay in the borrower's cache. Only an int has a
+  // futex of its own.
+  alignas(64) std::atomic<int> is_asleep_ = 0;
+  std::atomic<bool> is_lent_ = false;
+};
+
+using Workers = absl::InlinedVector<Worker*, 4>;
+
+// The workers of the process. They start when they are first borrowed, and no more are lent than
+// leave a core for each borrower. Safe to use from several threads at once.
+class ThreadPool {
+ public:
+  // The child of a fork has a new one.
+  static ThreadPool& OfProcess();
+
+  // A borrower counts as busy from its arrival until it leaves, and gives back its workers.
+  void Arrive() { ++busy_; }
+  void Leave(absl::Span<Worker* const> workers);
+  // Adds workers until they and the borrower are `threads`, or none are free. One that asks for
+  // more threads than there are cores is taken at its word.
+  void Lend(int threads, Workers& workers);
+
+ private:
+  // Adds an idle one, if the system allows it.
+  bool StartWorker();
+
+  const int cores_ = AvailableCores();
+  std::atomic<int> busy_ = 0;  // Borrowers and the workers that they have.
+  std::mutex mutex_;
+  std::deque<Worker> workers_;
+  std::vector<Worker*> idle_;
+  bool can_start_more_ = true;
 };
 
 }  // namespace limber::kernels

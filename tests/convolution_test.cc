@@ -103,8 +103,8 @@ struct Call {
       bytes.push_back(static_cast<int64_t>(tensor->size_in_bytes()));
     }
     allocator::Pool scratch({&allocator::GuardedPages(), limit, /*recycle=*/false});
-    kernels::ThreadPool pool(threads);
-    return kernel.Run({buffers.data(), bytes.data(), parameters.data(), &scratch, &pool, false});
+    kernels::ThreadTeam team(threads);
+    return kernel.Run({buffers.data(), bytes.data(), parameters.data(), &scratch, &team, false});
   }
   std::vector<double> Results() const { return ElementsOf(Value(y)); }
 

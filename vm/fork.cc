@@ -39,7 +39,7 @@ class Interpreter::Side {
 
   // Only reads the caller's registers.
   void Run(const CallOperands& call, const Cursor& at, const RunControl& control,
-           kernels::ThreadPool* threads) {
+           kernels::ThreadTeam* threads) {
     Interpreter& in = interpreter_;
     in.control_ = control;
     in.control_.may_fork = false;
@@ -92,7 +92,7 @@ Interpreter::Stop Interpreter::RunSides(SideTask run) {
   const std::function<bool(bool)> should_abandon = [&](bool) { return is_abandoned.load(); };
   const std::thread::id caller = std::this_thread::get_id();
   Stop stop = Stop::kNone;
-  const auto run_half = [&](int half, kernels::ThreadPool* threads) {
+  const auto run_half = [&](int half, kernels::ThreadTeam* threads) {
     RunControl control = control_;
     control.max_call_depth -= std::ssize(frames_);
     if (std::this_thread::get_id() != caller || is_abandoned) control.should_stop = &should_abandon;
@@ -123,7 +123,7 @@ Interpreter::Stop Interpreter::Fork(Cursor& at) {
   passed_references_.clear();
   passed_references_.reserve(calls[0].results.size() + calls[1].results.size());
 
-  Stop stop = RunSides([&](int half, const RunControl& control, kernels::ThreadPool* threads) {
+  Stop stop = RunSides([&](int half, const RunControl& control, kernels::ThreadTeam* threads) {
     sides_[half]->Run(calls[half], at, control, threads);
     return sides_[half]->succeeded();
   });

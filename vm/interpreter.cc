@@ -20,7 +20,7 @@ Record* AsList(const Ref& ref) {
 }  // namespace
 
 Interpreter::Interpreter(const LoadedProgram* loaded, allocator::Pool* pool,
-                         kernels::ThreadPool* threads, kernels::Stream* stream)
+                         kernels::ThreadTeam* threads, kernels::Stream* stream)
     : loaded_(*loaded),
       program_(loaded->program()),
       pool_(*pool),

@@ -42,7 +42,7 @@ struct RunControl {
 class Interpreter {
  public:
   // All four must outlive it. `threads` may be null, and so is `stream` unless there is a device.
-  Interpreter(const LoadedProgram* loaded, allocator::Pool* pool, kernels::ThreadPool* threads,
+  Interpreter(const LoadedProgram* loaded, allocator::Pool* pool, kernels::ThreadTeam* threads,
               kernels::Stream* stream);
 
   Heap& heap() { return heap_; }
@@ -83,7 +83,7 @@ class Interpreter {
   // One of a fork's two calls, with an interpreter and memory of its own. See fork.cc.
   class Side;
   // Runs side 0 or 1, and says if it succeeded.
-  using SideTask = absl::FunctionRef<bool(int, const RunControl&, kernels::ThreadPool*)>;
+  using SideTask = absl::FunctionRef<bool(int, const RunControl&, kernels::ThreadTeam*)>;
   Stop RunSides(SideTask run);
 
   // One run of a region, and the vectors that all of them reuse. See regions/run.cc.
@@ -154,7 +154,7 @@ class Interpreter {
   const LoadedProgram& loaded_;
   const Program& program_;
   allocator::Pool& pool_;
-  kernels::ThreadPool* threads_;
+  kernels::ThreadTeam* threads_;
   kernels::Stream* stream_;
   Heap heap_;
   Placement placement_;

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/strings/str_join.h"
 #include "bindings/cpp/carried_state.h"
 #include "bindings/cpp/internals.h"
@@ -25,7 +26,7 @@ std::string NamesOf(const std::vector<Port>& ports) {
 class Machine {
  public:
   // `stream` is null for the CPU. The other pointers must outlive it.
-  Machine(const vm::LoadedProgram& loaded, allocator::Pool* pool, kernels::ThreadPool* threads,
+  Machine(const vm::LoadedProgram& loaded, allocator::Pool* pool, kernels::ThreadTeam* threads,
           RandomKeys* keys, std::unique_ptr<kernels::Stream> stream)
       : signature_(loaded.program().signature),
         positional_(signature_.PositionalInputs()),
@@ -131,8 +132,9 @@ struct Session::State {
         recursion_limit(options.recursion_limit),
         keys(options.seed),
         pool(pool_options),
-        threads(options.threads > 0 ? std::min(options.threads, kMaxThreads)
-                                    : kernels::AvailableCores()) {}
+        num_threads(options.threads > 0 ? std::min(options.threads, kMaxThreads)
+                                        : kernels::AvailableCores()),
+        threads(num_threads) {}
 
   // Making a stream can fail, so it is left to the first call that can say so.
   absl::Status Start() {
@@ -142,8 +144,7 @@ struct Session::State {
     if (loaded.device() != nullptr) {
       ASSIGN_OR_RETURN(stream, loaded.device()->NewStream(&pool));
     }
-    machine.emplace(loaded, &pool, threads.size() > 1 ? &threads : nullptr, &keys,
-                    std::move(stream));
+    machine.emplace(loaded, &pool, num_threads > 1 ? &threads : nullptr, &keys, std::move(stream));
     return absl::OkStatus();
   }
 
@@ -151,7 +152,8 @@ struct Session::State {
   int64_t recursion_limit;
   RandomKeys keys;
   allocator::Pool pool;
-  kernels::ThreadPool threads;
+  int num_threads;
+  kernels::ThreadTeam threads;
   std::optional<Machine> machine;
   vm::Observer* observer = nullptr;
   bool may_fork = true;
@@ -188,6 +190,7 @@ absl::StatusOr<std::vector<Value>> Session::Run(absl::Span<const Value> inputs,
   if (loaded.device() == nullptr && options.cuda_stream != nullptr)
     return Invalid("a CUDA stream is of no use, because the model is compiled for the CPU");
   RETURN_IF_ERROR(state_->Start());
+  const absl::Cleanup dismiss = [&] { state_->threads.Dismiss(); };
   vm::NanCheck nan_check(loaded.program());
   return state_->machine->Run(
       inputs, options,

@@ -21,6 +21,7 @@ static_assert(kMaxProducts * kMaxTileRows * kPanelWidth <= kPatchFloats);
 // saves. The second is what the caller gets through before a worker has heard of the call.
 constexpr int64_t kMinWorkPerThread = 40 << 10;
 constexpr int64_t kHeadStart = 24 << 10;
+constexpr double kMicrosecondsPerThread = 0.6;
 
 }  // namespace
 
@@ -97,14 +98,12 @@ FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& t
                         (is_widened || columns_ / kPanelWidth > kCacheBytes / panel_bytes_);
 }
 
-void FewRows::Run(const Call& call, ThreadPool* threads) const {
+void FewRows::Run(const Call& call, ThreadTeam* threads) const {
   const int64_t panels = CeilDivide(columns_, kPanelWidth);
   // Fetching the weights is what costs, so two rows take hardly longer than one.
   const int64_t work = panel_bytes_ * std::max(call.rows / 2, 1);
-  const int64_t parts =
-      threads == nullptr
-          ? 1
-          : std::min({panels * work / kMinWorkPerThread, panels, int64_t{threads->size()}});
+  const int64_t shares = std::min(panels * work / kMinWorkPerThread, panels);
+  const int64_t parts = Muster(threads, static_cast<double>(shares), kMicrosecondsPerThread);
   if (parts <= 1) return RunPanels(call, 0, panels);
   const auto head_start = static_cast<int32_t>(kHeadStart / work);
   threads->Run(static_cast<int>(parts), [this, call, head_start, parts](int part) {

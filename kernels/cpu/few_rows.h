@@ -5,7 +5,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "kernels/cpu/multiply.h"
-#include "kernels/thread_pool.h"
+#include "kernels/thread_team.h"
 
 namespace limber::kernels::cpu {
 
@@ -26,7 +26,7 @@ class FewRows {
     bool goes_backwards;
   };
   // `threads` may be null.
-  void Run(const Call& call, ThreadPool* threads) const;
+  void Run(const Call& call, ThreadTeam* threads) const;
 
  private:
   // One product, in the terms of the tiles.

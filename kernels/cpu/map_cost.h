@@ -11,8 +11,9 @@ namespace limber::kernels::cpu {
 struct MapCost {
   explicit MapCost(const Kernel& kernel);
 
-  // A thread is worth its cache traffic at about 5 us of work.
+  // What makes a thread worth its cache traffic, and about how long that takes.
   static constexpr int64_t kMinWorkPerThread = 150'000;
+  static constexpr double kMicrosecondsPerThread = 5;
 
   int64_t per_point = 0;
   std::vector<int> point_loops;  // The variables of the deepest reduction run for each point.

@@ -48,8 +48,8 @@ class MapKernel : public LoadedKernel {
                   static_cast<double>(domain.columns);
     for (const int v : cost_.point_loops)
       work *= static_cast<double>(kernel_.extents[v].Resolve(launch.parameters));
-    return static_cast<int>(
-        std::clamp<double>(work / MapCost::kMinWorkPerThread, 1, launch.threads->size()));
+    return launch.threads->Muster(work / MapCost::kMinWorkPerThread,
+                                  MapCost::kMicrosecondsPerThread);
   }
 
   const Kernel& kernel_;

@@ -28,6 +28,7 @@ constexpr int64_t kMinBandRows = 192;
 constexpr double kMinWorkPerThread = 24'000;
 // Many rows also have their operands and results pass between the cores' caches.
 constexpr double kMinWorkPerThreadOnManyRows = 200'000;
+constexpr double kWorkPerMicrosecond = 20'000;
 
 // The weights that follow product p's of the columns from `begin` to `end`. After the last patch
 // comes the first, of the next band or the next call.
@@ -99,8 +100,7 @@ class MatMulKernel : public LoadedKernel {
     const double work = depth * rows * static_cast<double>(domain.columns);
     const bool has_many_rows = !is_batched_ && domain.rows > int64_t{2} * max_tile_rows_;
     const double least = has_many_rows ? kMinWorkPerThreadOnManyRows : kMinWorkPerThread;
-    if (work < 2 * least || is_ordered_) return 1;
-    return static_cast<int>(std::min<double>(work / least, launch.threads->size()));
+    return is_ordered_ ? 1 : launch.threads->Muster(work / least, least / kWorkPerMicrosecond);
   }
 
   int64_t RowsPerBatch(const Launch& launch) const {

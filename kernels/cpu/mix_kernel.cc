@@ -24,6 +24,7 @@ constexpr int64_t kBlockKeys = 256;
 constexpr int64_t kBandQueries = 384;
 constexpr int64_t kLeastBandQueries = 48;
 constexpr double kMinWorkPerThread = 100'000;  // In multiplications.
+constexpr double kMicrosecondsPerThread = 3;
 constexpr float kMasked = -std::numeric_limits<float>::infinity();
 
 // Whether a score can be masked whatever its product is, and is NaN for a product of NaN otherwise.
@@ -259,8 +260,7 @@ class MixKernel : public LoadedKernel {
     const Call call = Describe(launch, *domain);
     const double work = static_cast<double>(domain->rows) * static_cast<double>(call.keys) *
                         (static_cast<double>(call.depth) + static_cast<double>(call.width));
-    const int threads = static_cast<int>(std::clamp<double>(
-        work / kMinWorkPerThread, 1, launch.threads ? launch.threads->size() : 1));
+    const int threads = Muster(launch.threads, work / kMinWorkPerThread, kMicrosecondsPerThread);
     const std::optional<int64_t> floats = BandMixer::ScratchSize(call);
     void* scratch = floats ? launch.scratch->Allocate(4 * *floats * threads) : nullptr;
     if (scratch == nullptr) return Outcome::kOutOfMemory;

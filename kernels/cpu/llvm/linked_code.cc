@@ -34,7 +34,7 @@ int64_t Call(RegionHost* host, int64_t call, char* const* buffers, const int64_t
   return host->Call(static_cast<int>(call), buffers, buffer_bytes, parameters);
 }
 void MultiplyFewRows(const FewRows* schedule, char* const* buffers, const int64_t* parameters,
-                     int64_t rows, int64_t goes_backwards, ThreadPool* threads) {
+                     int64_t rows, int64_t goes_backwards, ThreadTeam* threads) {
   schedule->Run({buffers, parameters, static_cast<int>(rows), goes_backwards != 0}, threads);
 }
 int64_t Poll(RegionHost* host) { return host->Poll(); }
