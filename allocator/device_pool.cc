@@ -34,7 +34,11 @@ char* DevicePool::Acquire(size_t capacity) {
 
 void DevicePool::Free(char* block, size_t bytes) {
   const size_t capacity = Capacity(bytes);
-  host_.Refund(capacity);
+  Disown(capacity);
+  Adopt(block, capacity);
+}
+
+void DevicePool::Adopt(char* block, size_t capacity) {
   if (!host_.recycles()) return source_.Release(block, capacity);
   std::vector<char*>& idle = free_[capacity];
   idle.push_back(block);

@@ -31,6 +31,14 @@ class DevicePool {
 
   // Returns what is not in use to the source.
   void Trim();
+  // As Pool's, before which it comes.
+  void ShedSurplus() {
+    if (host_.IsSurplus(idle_bytes_)) Trim();
+  }
+
+  // A block may leave the pool, and one that has left may join any pool of the device.
+  void Disown(size_t capacity) { host_.Refund(capacity); }
+  void Adopt(char* block, size_t capacity);
 
   // Whether the last allocation failed because the device is full.
   bool is_exhausted() const { return is_exhausted_; }

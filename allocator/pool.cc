@@ -1,17 +1,16 @@
 #include "allocator/pool.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace limber::allocator {
 namespace {
 
-constexpr size_t kArenaBytes = size_t{256} << 10;
-constexpr size_t kMaxCarvedBytes = kArenaBytes / 8;
-
 // Idle blocks of sizes that are no longer asked for would add up over calls of many shapes, so
-// they go back once the pool holds this many times what it has ever needed at once.
+// they go back once the pool holds this many times what it has lately needed at once.
 constexpr size_t kMaxReserveOverPeak = 4;
 constexpr size_t kUntrimmedBytes = size_t{64} << 20;
+constexpr size_t kNegligibleBytes = size_t{1} << 20;
 
 size_t MostToKeep(size_t peak) { return std::max(kUntrimmedBytes, kMaxReserveOverPeak * peak); }
 
@@ -19,8 +18,7 @@ size_t MostToKeep(size_t peak) { return std::max(kUntrimmedBytes, kMaxReserveOve
 
 void* Pool::AllocateFresh(size_t bytes) {
   const size_t capacity = Capacity(bytes);
-  void* block =
-      options_.recycle && capacity <= kMaxCarvedBytes ? Carve(capacity) : Acquire(capacity);
+  void* block = IsSeparate(capacity) ? Acquire(capacity) : Carve(capacity);
   if (block != nullptr) CountAllocation(capacity);
   return block;
 }
@@ -39,7 +37,7 @@ void* Pool::Carve(size_t capacity) {
 
 void* Pool::Acquire(size_t bytes) {
   const auto fits = [&] { return bytes <= options_.limit - reserved_; };
-  if (!fits() || reserved_ > MostToKeep(peak_)) Trim();
+  if (!fits() || reserved_ > MostToKeep(peak_bytes_in_use())) Trim();
   if (!fits()) return nullptr;
   ++source_calls_;
   void* memory = options_.source->Acquire(bytes);
@@ -55,8 +53,24 @@ bool Pool::Charge(size_t bytes) {
   return true;
 }
 
+void Pool::Adopt(void* block, size_t capacity) {
+  if (capacity > options_.limit - reserved_) return options_.source->Release(block, capacity);
+  reserved_ += capacity;
+  in_use_ += capacity;
+  Free(block, capacity);
+}
+
+bool Pool::IsSurplus(size_t reserved_bytes) const {
+  return reserved_bytes > kMaxReserveOverPeak * peak_ + kNegligibleBytes;
+}
+
+void Pool::ShedSurplus() {
+  if (IsSurplus(reserved_)) Trim();
+  earlier_peak_ = std::exchange(peak_, in_use_);
+}
+
 bool Pool::IsTooMuchToKeepIdle(size_t bytes) const {
-  return bytes > std::min(options_.limit - reserved_, MostToKeep(peak_));
+  return bytes > std::min(options_.limit - reserved_, MostToKeep(peak_bytes_in_use()));
 }
 
 void Pool::Release(void* memory, size_t bytes) {

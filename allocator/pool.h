@@ -1,6 +1,7 @@
 #ifndef LIMBER_ALLOCATOR_POOL_H_
 #define LIMBER_ALLOCATOR_POOL_H_
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -35,7 +36,7 @@ struct PoolOptions {
 
 // Recycles blocks by size class, the most recently freed first, so that a loop that has run once
 // takes nothing more from the system and works in memory that is still in the cache. Small blocks
-// are carved from arenas. Not thread-safe: each session has its own.
+// are carved from arenas. Not thread-safe: a run has one to itself.
 class Pool {
  public:
   static constexpr size_t kAlignment = 64;
@@ -71,6 +72,14 @@ class Pool {
 
   // Returns what is not in use to the source.
   void Trim();
+  // Trims if it holds far more than has been in use at once since the last call.
+  void ShedSurplus();
+  bool IsSurplus(size_t reserved_bytes) const;
+
+  // Whether a block of this size comes from the source by itself. Refund then lets it leave the
+  // pool, and Adopt takes it into any pool of that source.
+  bool IsSeparate(size_t bytes) const { return !options_.recycle || bytes > kMaxCarvedBytes; }
+  void Adopt(void* block, size_t capacity);
 
   // Counts memory that is held elsewhere as in use, unless the limit does not allow it.
   bool Charge(size_t bytes);
@@ -85,7 +94,7 @@ class Pool {
   bool recycles() const { return options_.recycle; }
   size_t limit() const { return options_.limit; }
   size_t bytes_in_use() const { return in_use_; }
-  size_t peak_bytes_in_use() const { return peak_; }
+  size_t peak_bytes_in_use() const { return std::max(peak_, earlier_peak_); }
   size_t bytes_reserved() const { return reserved_; }
   int64_t blocks_allocated() const { return blocks_allocated_; }
   int64_t source_calls() const { return source_calls_; }
@@ -94,6 +103,9 @@ class Pool {
   struct FreeBlock {
     FreeBlock* next;
   };
+
+  static constexpr size_t kArenaBytes = size_t{256} << 10;
+  static constexpr size_t kMaxCarvedBytes = kArenaBytes / 8;
 
   // Multiples of the alignment up to 8 of them, then four classes for each doubling.
   static constexpr int kNumClasses = 4 * 64;
@@ -127,7 +139,8 @@ class Pool {
   std::vector<char*> arenas_;
   size_t arena_left_ = 0;
   size_t in_use_ = 0;
-  size_t peak_ = 0;
+  size_t peak_ = 0;  // Since the surplus was last shed.
+  size_t earlier_peak_ = 0;
   size_t reserved_ = 0;
   int64_t blocks_allocated_ = 0;
   int64_t source_calls_ = 0;

@@ -24,7 +24,7 @@ struct Launch {
   const int64_t* parameters;
   allocator::Pool* scratch;
   ThreadTeam* threads;  // May be null.
-  // Alternates between the calls of one kernel in one session. It never affects the results.
+  // Alternates between the calls of one kernel by one interpreter. It never affects the results.
   bool odd_call;
   Stream* stream = nullptr;  // For a kernel on a device, whose buffers are there too.
 };

@@ -16,7 +16,7 @@ namespace limber::kernels {
 // A program's constants lie in one allocation, in order, each at a multiple of this.
 inline constexpr int64_t kConstantAlignment = 256;
 
-// One session's queue of work, which the device does in order and in its own time. Work is queued
+// One run's queue of work, which the device does in order and in its own time. Work is queued
 // between Begin and End. After a failure, the rest is dropped.
 class Stream {
  public:
@@ -59,6 +59,8 @@ class Device {
   virtual absl::StatusOr<std::unique_ptr<Stream>> NewStream(allocator::Pool* host) const = 0;
   // Memory that belongs to no stream.
   virtual absl::StatusOr<std::shared_ptr<char>> Allocate(int64_t bytes) const = 0;
+  // Frees a block that has left a stream's pool, and that no queued work uses.
+  virtual void Free(char* block) const = 0;
 };
 
 }  // namespace limber::kernels

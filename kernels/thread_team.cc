@@ -37,9 +37,7 @@ void ThreadTeam::RunHalves(absl::FunctionRef<void(int, ThreadTeam*)> task,
   const size_t with_caller = (others.size() + 1) / 2;
   ThreadTeam halves[] = {ThreadTeam(others.first(with_caller)),
                          ThreadTeam(others.subspan(with_caller))};
-  Run(
-      2, [&](int half) { task(half, halves[half].size() > 1 ? &halves[half] : nullptr); },
-      while_waiting);
+  Run(2, [&](int half) { task(half, halves[half].OrNull()); }, while_waiting);
 }
 
 }  // namespace limber::kernels

@@ -15,11 +15,15 @@ namespace limber::kernels {
 // own slice of the weights in its cache. One thread at a time may use it.
 class ThreadTeam {
  public:
-  // At most this many threads, of which the caller is one.
-  explicit ThreadTeam(int threads) : most_(threads) {}
+  // At most this many threads, of which the caller is one, or for 0 as many as there are cores.
+  explicit ThreadTeam(int threads)
+      : most_(threads > 0 ? std::min(threads, kMaxThreads) : AvailableCores()) {}
   ThreadTeam(const ThreadTeam&) = delete;
   ThreadTeam& operator=(const ThreadTeam&) = delete;
   ~ThreadTeam() { Dismiss(); }
+
+  // Null if it is only ever the caller.
+  ThreadTeam* OrNull() { return most_ > 1 ? this : nullptr; }
 
   // How many threads are at hand for work that could be cut into so many shares, each of which
   // takes about so long. A run does not wake workers until it, or the one before, has had work
@@ -55,6 +59,7 @@ class ThreadTeam {
                  absl::FunctionRef<void()> while_waiting);
 
  private:
+  static constexpr int kMaxThreads = 1024;
   // Waking a worker takes tens of microseconds, and it then spins for as long after the run.
   static constexpr double kMicrosecondsWorthWaking = 50;
 

@@ -71,6 +71,17 @@ TEST(SessionTest, WarmIterationsDoNotAllocate) {
   EXPECT_EQ(allocations(many), allocations(few));
 }
 
+TEST(SessionTest, SessionsShareTheirScratchAndGiveBackWhatRecentRunsDidNotNeed) {
+  const Executable model = Rnn();
+  Session session(model);
+  Session other(model);
+  ASSERT_TRUE(session.Run({Ids(5000)}).ok());
+  const allocator::Pool& pool = Internals::PoolOf(other);
+  EXPECT_GT(pool.bytes_reserved(), 5000 * 300 * sizeof(float));
+  for (int run = 0; run < 32; ++run) ASSERT_TRUE(other.Run({Ids(3)}).ok());
+  EXPECT_LT(pool.bytes_reserved(), 1 << 20);
+}
+
 TEST(SessionTest, LargeResultsStayAsTheyWereThroughLaterRunsAndPastTheSession) {
   constexpr int64_t kLength = 50'000;
   Graph graph;

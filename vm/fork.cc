@@ -33,7 +33,7 @@ struct CallOperands {
 class Interpreter::Side {
  public:
   explicit Side(const Interpreter& parent)
-      : pool_(parent.pool_.options()), interpreter_(&parent.loaded_, &pool_, nullptr, nullptr) {}
+      : pool_(parent.pool_.options()), interpreter_(&parent.loaded_, &pool_, nullptr) {}
 
   bool succeeded() const { return stop_ == Stop::kFinished; }
 
@@ -43,7 +43,7 @@ class Interpreter::Side {
     Interpreter& in = interpreter_;
     in.control_ = control;
     in.control_.may_fork = false;
-    in.threads_ = threads;
+    in.control_.threads = threads;
     try {
       in.passed_references_.clear();
       in.passed_integers_.clear();
@@ -79,11 +79,19 @@ class Interpreter::Side {
     for (const Ref& result : interpreter_.passed_references_) interpreter_.heap_.Release(result);
   }
 
+  void ShedSurplus() { pool_.ShedSurplus(); }
+
  private:
   allocator::Pool pool_;
   Interpreter interpreter_;
   Stop stop_ = Stop::kNone;
 };
+
+void Interpreter::ShedSurplusOfSides() {
+  for (const std::shared_ptr<Side>& side : sides_) {
+    if (side != nullptr) side->ShedSurplus();
+  }
+}
 
 // The first side's failure is the one to report, so it ends the second, and not the reverse. Only
 // the calling thread may ask `should_stop`, so it goes on asking while it waits.
@@ -98,7 +106,7 @@ Interpreter::Stop Interpreter::RunSides(SideTask run) {
     if (std::this_thread::get_id() != caller || is_abandoned) control.should_stop = &should_abandon;
     if (!run(half, control, threads) && half == 0) is_abandoned = true;
   };
-  threads_->RunHalves(run_half, [&] {
+  control_.threads->RunHalves(run_half, [&] {
     if (is_abandoned) return;
     stop = Poll();
     is_abandoned = stop != Stop::kNone;
@@ -108,7 +116,7 @@ Interpreter::Stop Interpreter::RunSides(SideTask run) {
 
 Interpreter::Stop Interpreter::Fork(Cursor& at) {
   // A limit on memory is kept by one pool, and an observer sees one kernel at a time.
-  if (threads_ == nullptr || stream_ != nullptr || !control_.may_fork ||
+  if (control_.threads == nullptr || stream_ != nullptr || !control_.may_fork ||
       control_.observer != nullptr || pool_.limit() != SIZE_MAX)
     return Stop::kNone;
   const Word* end = at.pc;

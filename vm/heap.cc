@@ -56,7 +56,7 @@ Ref Heap::NewDeviceTensor(int64_t bytes, int64_t room) {
 
 void Heap::FreeDeviceBuffer(DeviceBuffer* buffer) {
   Release(buffer->mirror);
-  stream_->pool().Free(buffer->begin, buffer->end - buffer->begin);
+  if (buffer->begin != nullptr) stream_->pool().Free(buffer->begin, buffer->end - buffer->begin);
   pool_->Free(buffer, buffer->block_bytes);
 }
 
@@ -83,14 +83,19 @@ void Heap::FreeRecords(Object* first) {
   }
 }
 
+Ref Heap::CopyOf(const Ref& tensor, int64_t room) {
+  const Ref copy = NewTensor(tensor.bytes, room);
+  if (copy.object != nullptr) Copy(copy.data, tensor);
+  return copy;
+}
+
 bool Heap::Own(Ref& tensor) {
   if (const Buffer* buffer = AsBuffer(tensor); buffer && buffer->references == 1) {
     DropMirror(tensor);
     return true;
   }
-  const Ref copy = NewTensor(tensor.bytes);
+  const Ref copy = CopyOf(tensor);
   if (copy.object == nullptr) return false;
-  Copy(copy.data, tensor);
   Assign(tensor, copy);
   return true;
 }

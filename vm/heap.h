@@ -13,6 +13,8 @@ namespace limber::vm {
 
 struct Object {
   enum class Kind : uint8_t { kBuffer, kDeviceBuffer, kRecord };
+  // Where its block goes back to. Only a KeptTensor frees one that is not a pool's.
+  enum class Home : uint8_t { kPool, kSource, kMalloc };
 
   union {
     int64_t references;
@@ -20,6 +22,7 @@ struct Object {
   };
   int64_t block_bytes;
   Kind kind;
+  Home home = Home::kPool;
 };
 
 // A tensor's bytes or a record. A tensor without an object is borrowed, from an input or from the
@@ -40,7 +43,7 @@ struct Buffer : Object {
 };
 
 struct DeviceBuffer : Buffer {
-  char* begin;
+  char* begin;  // Null once a KeptTensor has taken the memory over.
   // A host tensor with the same bytes as those from `mirrored` on. May be empty.
   Ref mirror;
   const char* mirrored;
@@ -71,12 +74,15 @@ inline DeviceBuffer* AsDeviceBuffer(const Ref& ref) {
              : nullptr;
 }
 
-// Makes, shares and frees a session's objects. A method that returns false has run out of memory
+// Makes, shares and frees a run's objects. A method that returns false has run out of memory
 // and changed nothing.
 class Heap {
  public:
   // With a stream, tensors are made on its device.
   Heap(allocator::Pool* pool, kernels::Stream* stream) : pool_(pool), stream_(stream) {}
+
+  allocator::Pool& pool() const { return *pool_; }
+  kernels::Stream* stream() const { return stream_; }
 
   static Ref Share(const Ref& ref) {
     if (ref.object != nullptr) ++ref.object->references;
@@ -112,6 +118,7 @@ class Heap {
                                begin + bytes},
             begin, bytes};
   }
+  Ref CopyOf(const Ref& tensor, int64_t room = 0);
   // The fields start empty, and the integers unwritten.
   Ref NewRecord(int32_t tag, int64_t num_fields, int64_t num_integers, int64_t room = 0);
 

@@ -20,11 +20,10 @@ Record* AsList(const Ref& ref) {
 }  // namespace
 
 Interpreter::Interpreter(const LoadedProgram* loaded, allocator::Pool* pool,
-                         kernels::ThreadTeam* threads, kernels::Stream* stream)
+                         kernels::Stream* stream)
     : loaded_(*loaded),
       program_(loaded->program()),
       pool_(*pool),
-      threads_(threads),
       stream_(stream),
       heap_(pool, stream),
       placement_(loaded, &heap_, stream),
@@ -48,6 +47,16 @@ absl::Status Interpreter::Run(std::vector<Ref>& values, const RunControl& contro
     for (const Ref& result : passed_references_) heap_.Release(result);
   }
   return status;
+}
+
+void Interpreter::ShedSurplus() {
+  constexpr size_t kUsualFrames = 4096;
+  if (frames_.capacity() > kUsualFrames) {
+    frames_.shrink_to_fit();
+    integers_.shrink_to_fit();
+    references_.shrink_to_fit();
+  }
+  ShedSurplusOfSides();
 }
 
 Interpreter::Stop Interpreter::RunFunction(const Function& function) {

@@ -35,15 +35,15 @@ struct RunControl {
   Observer* observer = nullptr;
   bool may_fork = true;
   bool may_use_regions = true;  // No run with an observer does.
+  kernels::ThreadTeam* threads = nullptr;
 };
 
 // Runs a verified program. Frames live on the heap, and once it has run it allocates only from
 // its pools. One thread may use it at a time.
 class Interpreter {
  public:
-  // All four must outlive it. `threads` may be null, and so is `stream` unless there is a device.
-  Interpreter(const LoadedProgram* loaded, allocator::Pool* pool, kernels::ThreadTeam* threads,
-              kernels::Stream* stream);
+  // All three must outlive it. `stream` is null unless there is a device.
+  Interpreter(const LoadedProgram* loaded, allocator::Pool* pool, kernels::Stream* stream);
 
   Heap& heap() { return heap_; }
   Placement& placement() { return placement_; }
@@ -51,6 +51,9 @@ class Interpreter {
   // Takes over the references in `values`, one for each input, and replaces them with one for
   // each output, or with none if it fails. Any stream must have begun.
   absl::Status Run(std::vector<Ref>& values, const RunControl& control, int function = 0);
+
+  // Between runs: gives back the memory of a deep recursion, and the surplus of a fork's pools.
+  void ShedSurplus();
 
  private:
   // Why execution stopped. Statuses are made from these off the hot path.
@@ -85,6 +88,7 @@ class Interpreter {
   // Runs side 0 or 1, and says if it succeeded.
   using SideTask = absl::FunctionRef<bool(int, const RunControl&, kernels::ThreadTeam*)>;
   Stop RunSides(SideTask run);
+  void ShedSurplusOfSides();
 
   // One run of a region, and the vectors that all of them reuse. See regions/run.cc.
   class RegionRun;
@@ -110,7 +114,8 @@ class Interpreter {
   }
   kernels::Launch LaunchOf(Word site, char* const* buffers, const int64_t* buffer_bytes,
                            const int64_t* parameters) {
-    return {buffers, buffer_bytes, parameters, &pool_, threads_, (odd_calls_[site] ^= 1) != 0,
+    return {buffers, buffer_bytes,     parameters,
+            &pool_,  control_.threads, (odd_calls_[site] ^= 1) != 0,
             stream_};
   }
 
@@ -154,7 +159,6 @@ class Interpreter {
   const LoadedProgram& loaded_;
   const Program& program_;
   allocator::Pool& pool_;
-  kernels::ThreadTeam* threads_;
   kernels::Stream* stream_;
   Heap heap_;
   Placement placement_;

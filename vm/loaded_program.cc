@@ -87,7 +87,7 @@ absl::Status LoadedProgram::RunStartup() {
     ASSIGN_OR_RETURN(stream, device()->NewStream(&pool));
     stream->Begin(nullptr);
   }
-  Interpreter interpreter(this, &pool, nullptr, stream.get());
+  Interpreter interpreter(this, &pool, stream.get());
   std::vector<Ref> results;
   absl::Status status = interpreter.Run(results, {}, program_.startup->function);
   size_t constant = program_.constants.size();

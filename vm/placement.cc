@@ -31,12 +31,6 @@ absl::StatusOr<Ref> Placement::Borrow(const char* data, int64_t bytes, bool is_o
   return tensor;
 }
 
-absl::Status Placement::Keep(Ref& tensor) {
-  if (tensor.object == nullptr && !heap_.Own(tensor)) return heap_.OutOfMemory();
-  heap_.DropMirror(tensor);
-  return absl::OkStatus();
-}
-
 absl::StatusOr<std::shared_ptr<const void>> Placement::CopyOut(const Ref& tensor, bool to_device) {
   if (to_device) {
     ASSIGN_OR_RETURN(std::shared_ptr<char> copy, loaded_.device()->Allocate(tensor.bytes));

@@ -24,12 +24,11 @@ class Placement {
   Placement(const LoadedProgram* loaded, Heap* heap, kernels::Stream* stream)
       : loaded_(*loaded), heap_(*heap), stream_(stream) {}
 
-  bool has_device() const { return stream_ != nullptr; }
+  // Null if there is none.
+  const kernels::Device* device() const { return loaded_.device(); }
 
   // A tensor with the caller's bytes, which must outlive it.
   absl::StatusOr<Ref> Borrow(const char* data, int64_t bytes, bool is_on_device);
-  // Makes the tensor independent of the caller's memory.
-  absl::Status Keep(Ref& tensor);
   // A copy that belongs to the caller.
   absl::StatusOr<std::shared_ptr<const void>> CopyOut(const Ref& tensor, bool to_device);
 

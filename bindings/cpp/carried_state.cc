@@ -32,18 +32,24 @@ int64_t ExtentNamed(const std::string& label, const Signature& signature,
 
 }  // namespace
 
-void CarriedState::Reset() {
-  for (const vm::Ref& record : records_) heap_.Release(record);
-  records_.clear();
+absl::StatusOr<vm::Ref> CarriedState::RecordOf(const Shaped& tensor, vm::Heap& heap) {
+  const int rank = Count(tensor.shape);
+  const vm::Ref ref = heap.NewRecord(rank, 1, rank);
+  vm::Record* record = vm::AsRecord(ref);
+  if (record == nullptr) return heap.OutOfMemory();
+  record->fields()[0] = vm::Heap::Share(tensor.elements.ref());
+  std::ranges::copy(tensor.shape, record->integers());
+  return ref;
 }
 
-absl::StatusOr<std::vector<Value>> CarriedState::Get() const {
+absl::StatusOr<std::vector<Value>> CarriedState::Get(const Marshaller& marshaller) const {
   std::vector<Value> values;
-  for (int s = 0; s < Count(records_); ++s) {
+  for (int s = 0; s < Count(tensors_); ++s) {
     const StateSpec& state = signature_.states[s];
-    ASSIGN_OR_RETURN(
-        Value value,
-        marshaller_.FromRecord(records_[s], signature_.inputs[state.input].spec, Device::kCpu));
+    ASSIGN_OR_RETURN(const vm::Ref record, RecordOf(tensors_[s], marshaller.heap()));
+    const absl::Cleanup release = [&] { marshaller.heap().Release(record); };
+    ASSIGN_OR_RETURN(Value value, marshaller.FromRecord(record, signature_.inputs[state.input].spec,
+                                                        Device::kCpu));
     if (const int axis = state.growing_axis.value_or(0); axis != 0) {
       std::vector<int64_t> stored = value.tensor()->shape();
       std::rotate(stored.begin(), stored.begin() + axis, stored.begin() + axis + 1);
@@ -54,45 +60,31 @@ absl::StatusOr<std::vector<Value>> CarriedState::Get() const {
   return values;
 }
 
-absl::StatusOr<vm::Ref> CarriedState::Store(const StateSpec& state, const Value& value) const {
+absl::StatusOr<vm::Ref> CarriedState::Store(const Marshaller& marshaller, const StateSpec& state,
+                                            const Value& value) const {
   const NamedSpec& input = signature_.inputs[state.input];
+  vm::Heap& heap = marshaller.heap();
   // This checks the value, which must come before it is rearranged.
-  ASSIGN_OR_RETURN(vm::Ref record, marshaller_.ToRecord(value, input));
+  ASSIGN_OR_RETURN(vm::Ref record, marshaller.ToRecord(value, input));
   std::optional<Value> rearranged;
   if (const int axis = state.growing_axis.value_or(0); axis != 0) {
-    heap_.Release(record);
+    heap.Release(record);
     const Tensor& tensor = *value.tensor();
     if (tensor.device() != Device::kCpu)
       return Invalid("state ", Quoted(input.name), " must be given in the host's memory");
     rearranged = Reshaped(MoveAxis(tensor, axis, 0), tensor.shape());
-    ASSIGN_OR_RETURN(record, marshaller_.ToRecord(*rearranged, input));
+    ASSIGN_OR_RETURN(record, marshaller.ToRecord(*rearranged, input));
   }
-  absl::Status kept = marshaller_.placement().Keep(vm::AsRecord(record)->fields()[0]);
-  if (kept.ok()) return record;
-  heap_.Release(record);
-  return kept;
+  if (heap.Own(vm::AsRecord(record)->fields()[0])) return record;
+  heap.Release(record);
+  return heap.OutOfMemory();
 }
 
-absl::Status CarriedState::Set(absl::Span<const Value> values) {
-  if (!values.empty() && values.size() != signature_.states.size()) {
-    return Invalid("the model has ", Plural(signature_.states.size(), "state"), ", but was given ",
-                   values.size());
-  }
-  std::vector<vm::Ref> records;
-  const absl::Cleanup release = [&] {
-    for (const vm::Ref& record : records) heap_.Release(record);
-  };
-  for (int s = 0; s < Count(values); ++s) {
-    ASSIGN_OR_RETURN(records.emplace_back(), Store(signature_.states[s], values[s]));
-  }
-  records_.swap(records);
-  return absl::OkStatus();
-}
-
-absl::StatusOr<vm::Ref> CarriedState::First(const StateSpec& state,
+absl::StatusOr<vm::Ref> CarriedState::First(const Marshaller& marshaller, const StateSpec& state,
                                             absl::Span<const vm::Ref> inputs) const {
   const auto fallback = std::ranges::find(signature_.defaults, state.input, &DefaultSpec::input);
-  if (fallback != signature_.defaults.end()) return Store(state, TensorOf(*fallback, signature_));
+  if (fallback != signature_.defaults.end())
+    return Store(marshaller, state, TensorOf(*fallback, signature_));
   const auto& [name, spec] = signature_.inputs[state.input];
   std::vector<int64_t> shape;
   for (const AxisSpec& axis : spec.axes) {
@@ -107,22 +99,46 @@ absl::StatusOr<vm::Ref> CarriedState::First(const StateSpec& state,
   if (zeros == nullptr)
     return absl::ResourceExhaustedError("out of memory for state " + Quoted(name));
   // Zeros lie alike along any axis.
-  return Store({state.input, state.output},
+  return Store(marshaller, {state.input, state.output},
                Tensor(ToElementType(spec.dtype), shape, zeros.get(), bytes));
 }
 
-absl::Status CarriedState::Lend(std::vector<vm::Ref>& inputs) {
+absl::Status CarriedState::Lend(const Marshaller& marshaller, std::vector<vm::Ref>& inputs) {
+  vm::Heap& heap = marshaller.heap();
   for (int s = 0; s < Count(signature_.states); ++s) {
     const StateSpec& state = signature_.states[s];
-    ASSIGN_OR_RETURN(inputs[state.input],
-                     records_.empty() ? First(state, inputs) : vm::Heap::Share(records_[s]));
+    if (tensors_.empty()) {
+      ASSIGN_OR_RETURN(inputs[state.input], First(marshaller, state, inputs));
+      continue;
+    }
+    if (!heap.pool().Charge(tensors_[s].elements.capacity())) return heap.OutOfMemory();
+    charged_bytes_ += tensors_[s].elements.capacity();
+    ASSIGN_OR_RETURN(inputs[state.input], RecordOf(tensors_[s], heap));
   }
   return absl::OkStatus();
 }
 
-absl::Status CarriedState::Prepare(absl::Span<const vm::Ref> outputs) const {
-  for (const StateSpec& state : signature_.states) {
-    if (state.is_set_once && !records_.empty()) continue;
+absl::Status CarriedState::AddNext(const Marshaller& marshaller, const vm::Ref& elements,
+                                   absl::Span<const int64_t> shape) {
+  // With this room, nothing throws while the run holds a tensor that is not yet in the list.
+  next_.reserve(signature_.states.size());
+  decltype(Shaped::shape) extents(shape.begin(), shape.end());
+  const bool grows = signature_.states[next_.size()].growing_axis.has_value();
+  std::optional<vm::KeptTensor> kept =
+      vm::KeptTensor::Of(elements, grows, marshaller.heap(), marshaller.placement().device());
+  if (!kept) return marshaller.heap().OutOfMemory();
+  next_.push_back({*std::move(kept), std::move(extents)});
+  return absl::OkStatus();
+}
+
+absl::Status CarriedState::Prepare(const Marshaller& marshaller,
+                                   absl::Span<const vm::Ref> outputs) {
+  for (int s = 0; s < Count(signature_.states); ++s) {
+    const StateSpec& state = signature_.states[s];
+    if (state.is_set_once && !tensors_.empty()) {
+      RETURN_IF_ERROR(AddNext(marshaller, tensors_[s].elements.ref(), tensors_[s].shape));
+      continue;
+    }
     const auto& [name, spec] = signature_.inputs[state.input];
     vm::Record* record = vm::AsRecord(outputs[state.output]);
     RETURN_IF_ERROR(CheckTensorRecord(record, spec.dtype));
@@ -131,23 +147,32 @@ absl::Status CarriedState::Prepare(absl::Span<const vm::Ref> outputs) const {
                      absl::StrJoin(ShapeOf(record), ", "), "], so it cannot become state ",
                      Quoted(name), ", which is ", ToString(spec, signature_));
     }
-    RETURN_IF_ERROR(marshaller_.placement().Keep(record->fields()[0]));
+    RETURN_IF_ERROR(AddNext(marshaller, record->fields()[0], ShapeOf(record)));
   }
   return absl::OkStatus();
 }
 
-void CarriedState::Commit(absl::Span<const vm::Ref> outputs) {
-  const bool is_first = records_.empty();
-  records_.resize(signature_.states.size());
-  for (int s = 0; s < Count(records_); ++s) {
-    const StateSpec& state = signature_.states[s];
-    if (is_first || !state.is_set_once)
-      heap_.Assign(records_[s], vm::Heap::Share(outputs[state.output]));
+absl::Status CarriedState::Prepare(const Marshaller& marshaller, absl::Span<const Value> values) {
+  if (!values.empty() && values.size() != signature_.states.size()) {
+    return Invalid("the model has ", Plural(signature_.states.size(), "state"), ", but was given ",
+                   values.size());
   }
+  for (int s = 0; s < Count(values); ++s) {
+    ASSIGN_OR_RETURN(const vm::Ref ref, Store(marshaller, signature_.states[s], values[s]));
+    const absl::Cleanup release = [&] { marshaller.heap().Release(ref); };
+    RETURN_IF_ERROR(
+        AddNext(marshaller, vm::AsRecord(ref)->fields()[0], ShapeOf(vm::AsRecord(ref))));
+  }
+  return absl::OkStatus();
 }
 
-void CarriedState::RollBack() {
-  for (const vm::Ref& record : records_) heap_.ForgetAppends(vm::AsRecord(record)->fields()[0]);
+void CarriedState::Conclude(bool moves_on, vm::Heap& heap) {
+  heap.pool().Refund(std::exchange(charged_bytes_, 0));
+  for (const Shaped& tensor : tensors_) heap.DropMirror(tensor.elements.ref());
+  if (moves_on) tensors_.swap(next_);
+  for (Shaped& dropped : next_) dropped.elements.Release(&heap);
+  next_.clear();
+  for (const Shaped& tensor : tensors_) heap.ForgetAppends(tensor.elements.ref());
 }
 
 }  // namespace limber

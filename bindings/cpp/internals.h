@@ -10,6 +10,8 @@
 
 namespace limber {
 
+class WorkspaceShelf;
+
 struct Executable::State {
   std::unique_ptr<const vm::LoadedProgram> loaded;
   Signature signature;  // The program's, as it is called.
@@ -17,9 +19,13 @@ struct Executable::State {
   std::vector<Port> outputs;
   std::vector<Port> states;
   std::vector<Port> defaults;
+  // That of its sessions, for as long as there are any. ProcessMutex guards it.
+  mutable std::weak_ptr<WorkspaceShelf> shelf;
 };
 
 struct Internals {
+  using ExecutableState = Executable::State;
+
   // The program must be verified. Without a back end, it gets the one for its target.
   static absl::StatusOr<Executable> Load(vm::Program program);
   static absl::StatusOr<Executable> Load(vm::Program program, const kernels::Backend& backend);
@@ -27,8 +33,10 @@ struct Internals {
   // What callers pass to a run by position, and get back.
   static const Signature& SignatureOf(const Executable& executable);
 
+  // A session that shares its workspaces with no other.
   static Session NewSession(const Executable& executable, const SessionOptions& options,
                             allocator::PoolOptions pool);
+  // That of its next run, if no other session runs first.
   static const allocator::Pool& PoolOf(const Session& session);
   // The observer sees later runs, unless they check for NaN. Null removes it.
   static void Observe(Session& session, vm::Observer* observer);

@@ -103,7 +103,7 @@ class Packer {
     if (reinterpret_cast<uintptr_t>(tensor->data()) % element_size != 0)
       return Refuse(task, " is not aligned to its element type");
     const bool is_on_device = tensor->device() != Device::kCpu;
-    if (is_on_device && !placement_.has_device())
+    if (is_on_device && placement_.device() == nullptr)
       return Refuse(task, " is on a GPU, but the model is compiled for the CPU");
     const int rank = Count(shape);
     vm::Record* record = vm::AsRecord(*task.target = heap_.NewRecord(rank, 1, rank));

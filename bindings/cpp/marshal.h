@@ -16,6 +16,7 @@ class Marshaller {
   Marshaller(const Signature* signature, vm::Heap* heap, vm::Placement* placement)
       : signature_(*signature), heap_(*heap), placement_(*placement) {}
 
+  vm::Heap& heap() const { return heap_; }
   vm::Placement& placement() const { return placement_; }
 
   // Checks the value against the input's spec. Tensors are borrowed, and the caller owns the

@@ -21,6 +21,11 @@ class CudaDevice : public Device {
   absl::StatusOr<std::shared_ptr<char>> Allocate(int64_t bytes) const override {
     return setup_.context->Allocate(bytes);
   }
+  void Free(char* block) const override {
+    const Context& context = *setup_.context;
+    const auto free = [&] { return LIMBER_CALL(context.driver(), cuMemFree_v2, block); };
+    context.While(free).IgnoreError();  // There is nobody left to tell.
+  }
 
  private:
   StreamSetup setup_;

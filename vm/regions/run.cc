@@ -102,9 +102,12 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
   bool GoesOn(Stop stop) { return (stop_ = stop) == Stop::kNone; }
 
   kernels::RegionFrame Frame(kernels::DeviceStretch* stretch) {
-    return {
-        this,   room_.integers.data(), room_.tensors.data(), room_.memories.data(), in_.threads_,
-        stretch};
+    return {this,
+            room_.integers.data(),
+            room_.tensors.data(),
+            room_.memories.data(),
+            in_.control_.threads,
+            stretch};
   }
 
   // Gives false if a constant is not what the code was made for.
@@ -153,9 +156,8 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
     }
     const int64_t room =
         data + bytes == memory->fill ? memory->begin + memory->capacity - memory->fill : 0;
-    const Ref copy = in_.heap_.NewTensor(bytes, room);
+    const Ref copy = in_.heap_.CopyOf({nullptr, data, bytes}, room);
     if (copy.object == nullptr) return GoesOn(Stop::kOutOfMemory);
-    in_.stream_->Copy(copy.data, data, bytes);
     in_.heap_.Assign(Reference(r), copy);
     return true;
   }

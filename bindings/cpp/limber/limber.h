@@ -57,7 +57,7 @@ class Executable {
 };
 
 struct SessionOptions {
-  // 0 takes all the cores that the process may use.
+  // The most that a run uses. 0 is all the cores that the process may use, as far as they are free.
   int threads = 0;
   // On the working memory of a run, in bytes. Weights, inputs and returned outputs do not count.
   size_t memory_limit = SIZE_MAX;
@@ -91,8 +91,9 @@ inline std::chrono::steady_clock::time_point DeadlineAfter(double seconds) {
          std::chrono::duration_cast<std::chrono::nanoseconds>(time);
 }
 
-// The memory and threads for running one executable. One thread may use it at a time. It stays
-// usable after any failure.
+// One stream of runs of an executable: its state, its random values and its limits. A run borrows
+// its threads and its memory, so an idle session costs little more than its state. One thread may
+// use it at a time. It stays usable after any failure.
 class Session {
  public:
   explicit Session(const Executable& executable, const SessionOptions& options = {});
