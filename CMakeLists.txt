@@ -36,7 +36,8 @@ endif()
 limber_library(cuda kernels/cuda kernels/cuda/llvm PUBLIC limber_codegen
   PRIVATE limber_llvm ${CMAKE_DL_LIBS})
 limber_device_math(kernels/cuda/llvm/math_library.cc)
-limber_library(vm vm vm/format vm/regions PUBLIC limber_kernels)
+limber_library(vm vm vm/format vm/regions PUBLIC limber_kernels PRIVATE Boost::context)
+set_source_files_properties(vm/fiber.cc PROPERTIES COMPILE_OPTIONS -fno-sanitize=all)
 limber_schemas(limber_vm vm/format/program.fbs vm/format/signature.fbs)
 # Merging the loads of neighbouring registers makes each wait for the stores before it.
 target_compile_options(limber_vm PRIVATE -fno-tree-slp-vectorize)

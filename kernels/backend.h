@@ -31,12 +31,27 @@ struct Launch {
 
 enum class Outcome : uint8_t { kDone, kOutOfBounds, kOutOfMemory, kDeviceFailed };
 
+// One of several calls whose products run as one.
+struct Share {
+  const Launch* launch;
+  int64_t rows;
+  Outcome outcome = Outcome::kDone;
+};
+
 // Immutable, and safe to run from several threads at once.
 class LoadedKernel {
  public:
   virtual ~LoadedKernel() = default;
   // Touches nothing unless every buffer holds all that the kernel could touch.
   virtual Outcome Run(const Launch& launch) const = 0;
+
+  // The rows of a call that is inside its buffers, and so small a product that it would gain from
+  // the company of others. Else 0.
+  virtual int64_t RowsToShare(const Launch& /*launch*/) const { return 0; }
+  // Runs such calls, which all have the same weights and threads.
+  virtual void RunTogether(absl::Span<Share> shares) const {
+    for (Share& share : shares) share.outcome = Run(*share.launch);
+  }
 };
 
 struct LoadedKernels {

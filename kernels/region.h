@@ -146,6 +146,7 @@ struct RegionFrame {
   RegionMemory* memories;  // The slots come first.
   ThreadTeam* threads;     // May be null.
   DeviceStretch* stretch = nullptr;
+  int64_t shares_products = 0;  // Whether those that other runs could join go through the host.
 };
 
 // How a region ends. A number from 0 up is a step that it leaves to the interpreter. On the CPU

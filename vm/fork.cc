@@ -117,7 +117,7 @@ Interpreter::Stop Interpreter::RunSides(SideTask run) {
 Interpreter::Stop Interpreter::Fork(Cursor& at) {
   // A limit on memory is kept by one pool, and an observer sees one kernel at a time.
   if (control_.threads == nullptr || stream_ != nullptr || !control_.may_fork ||
-      control_.observer != nullptr || pool_.limit() != SIZE_MAX)
+      control_.observer != nullptr || control_.scheduler != nullptr || pool_.limit() != SIZE_MAX)
     return Stop::kNone;
   const Word* end = at.pc;
   const CallOperands calls[] = {CallOperands(end), CallOperands(end)};

@@ -8,6 +8,7 @@
 #include "support/arithmetic.h"
 #include "support/status.h"
 #include "vm/operands.h"
+#include "vm/scheduler.h"
 
 namespace limber::vm {
 namespace {
@@ -80,7 +81,14 @@ Interpreter::Stop Interpreter::StopFor(kernels::Outcome outcome) {
   return outcome == kernels::Outcome::kOutOfMemory ? Stop::kOutOfMemory : Stop::kMalformed;
 }
 
+kernels::Outcome Interpreter::Dispatch(int kernel, const kernels::Launch& launch) const {
+  const kernels::LoadedKernel& code = loaded_.kernel(kernel);
+  if (control_.scheduler == nullptr) return code.Run(launch);
+  return control_.scheduler->Run(program_.kernels[kernel], code, launch);
+}
+
 Interpreter::Stop Interpreter::Poll() const {
+  if (control_.scheduler != nullptr) control_.scheduler->OfferTurn();
   if (control_.cancelled && control_.cancelled->load(std::memory_order_relaxed))
     return Stop::kCancelled;
   if (control_.should_stop && (*control_.should_stop)(false)) return Stop::kCancelled;
@@ -376,7 +384,7 @@ Interpreter::Stop Interpreter::RunKernel(Cursor& at) {
   const Clock::time_point start = control_.observer ? Clock::now() : Clock::time_point();
   kernels::Outcome outcome = kernels::Outcome::kDone;
   if (stream_ == nullptr || loaded_.is_on_device(kernel)) [[likely]] {
-    outcome = loaded_.kernel(kernel).Run(launch);
+    outcome = Dispatch(kernel, launch);
   } else {
     std::vector<Ref> operands;
     for (const Word operand : tensors) operands.push_back(at.references[operand]);

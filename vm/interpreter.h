@@ -15,6 +15,8 @@
 
 namespace limber::vm {
 
+class Scheduler;
+
 using Clock = std::chrono::steady_clock;
 
 // Sees every kernel call of a run.
@@ -36,6 +38,8 @@ struct RunControl {
   bool may_fork = true;
   bool may_use_regions = true;  // No run with an observer does.
   kernels::ThreadTeam* threads = nullptr;
+  // If the run is one of its tasks. It then has no fork, and on a device no region.
+  Scheduler* scheduler = nullptr;
 };
 
 // Runs a verified program. Frames live on the heap, and once it has run it allocates only from
@@ -109,7 +113,8 @@ class Interpreter {
   };
 
   const Function& FunctionAt(Word number) const {
-    const bool uses_regions = control_.may_use_regions && control_.observer == nullptr;
+    const bool uses_regions = control_.may_use_regions && control_.observer == nullptr &&
+                              (control_.scheduler == nullptr || stream_ == nullptr);
     return (uses_regions ? loaded_.functions_with_regions() : program_.functions)[number];
   }
   kernels::Launch LaunchOf(Word site, char* const* buffers, const int64_t* buffer_bytes,
@@ -118,6 +123,7 @@ class Interpreter {
             &pool_,  control_.threads, (odd_calls_[site] ^= 1) != 0,
             stream_};
   }
+  kernels::Outcome Dispatch(int kernel, const kernels::Launch& launch) const;
 
   // Takes its arguments from the passed_ vectors, and leaves its results there.
   Stop RunFunction(const Function& function);

@@ -73,6 +73,14 @@ bool FewRows::Suits(const Kernel& kernel) {
          SharesWeights(kernel) && !IsOrdered(kernel);
 }
 
+bool FewRows::IsWorthSharing(const Kernel& kernel) {
+  constexpr int64_t kLeastWeights = 8192;
+  if (!Suits(kernel)) return false;
+  int64_t depth = 0;
+  for (const Product& product : kernel.products) depth += product.depth.value;
+  return kernel.extents[kernel.rank - 1].value >= CeilDivide(kLeastWeights, depth);
+}
+
 FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles)
     : kernel_(kernel), epilogue_(epilogue), columns_(kernel.extents[kernel.rank - 1].value) {
   bool is_widened = false;

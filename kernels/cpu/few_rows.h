@@ -15,6 +15,8 @@ class FewRows {
  public:
   // Whether all its products have packed weights, and its points may be visited in any order.
   static bool Suits(const Kernel& kernel);
+  // Whether it suits, and has weights enough that a run should wait for others to read them with.
+  static bool IsWorthSharing(const Kernel& kernel);
 
   FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles);
 

@@ -1,6 +1,7 @@
 // The domain is cut into bands of rows, and each band into patches that are a tile or two wide.
 // Tiles fill a patch's products, and the epilogue takes each few rows as soon as they are complete.
 // So the products never reach memory, and the epilogue's stores drain behind the next tile.
+// The rows of a band may come from several calls, each of which then has its own epilogue.
 
 #include "kernels/cpu/matmul_kernel.h"
 
@@ -19,6 +20,10 @@ namespace {
 constexpr int64_t kPatchFloats = 24576;
 constexpr int64_t kFewRowsPatchPanels = 8;
 constexpr int64_t kManyRowsPatchPanels = 4;
+// The rows of many calls start an epilogue each, so their patches are wider.
+constexpr int64_t kSharedPatchPanels = 16;
+// A call of so many rows multiplies as fast alone.
+constexpr int64_t kLeastUnsharedRows = 24;
 // A band's left-hand sides pass over every patch, so they should stay in the second-level cache.
 // Still, it needs rows enough to repay fetching the weights.
 constexpr int64_t kBandFloats = 98304;
@@ -89,7 +94,75 @@ class MatMulKernel : public LoadedKernel {
     return Outcome::kDone;
   }
 
+  int64_t RowsToShare(const Launch& launch) const override {
+    const std::optional<Domain> domain =
+        is_worth_sharing_ ? footprint_.Check(launch) : std::nullopt;
+    return domain && domain->rows < kLeastUnsharedRows ? domain->rows : 0;
+  }
+
+  void RunTogether(absl::Span<Share> shares) const override {
+    int64_t left = 0;
+    for (const Share& share : shares) left += share.rows;
+    // Each band has about as many rows as those after it.
+    for (size_t count = 0; !shares.empty(); shares.remove_prefix(count)) {
+      const int64_t wanted = CeilDivide(left, CeilDivide(left, max_band_rows_));
+      int64_t rows = 0;
+      for (count = 0; count < shares.size() && rows < wanted; rows += shares[count++].rows) {
+        if (rows + shares[count].rows > max_band_rows_) break;
+      }
+      ShareBand(shares.first(count), rows);
+      left -= rows;
+    }
+  }
+
  private:
+  void ShareBand(absl::Span<Share> shares, int64_t rows) const {
+    // So few rows do not repay unpacking.
+    const bool unpacks = std::ranges::any_of(tiles_, [](const TileSet* t) { return t->unpack; });
+    if (shares.size() == 1 || (unpacks && rows <= max_tile_rows_))
+      return LoadedKernel::RunTogether(shares);
+    const Launch& first = *shares[0].launch;
+    const Patch whole = {0, rows, 0, kernel_.extents[kernel_.rank - 1].value};
+    const int64_t panels = CeilDivide(whole.column_end, kPanelWidth);
+    const int parts = first.threads == nullptr
+                          ? 1
+                          : static_cast<int>(std::min<int64_t>(
+                                UsefulThreads(first, {rows, whole.column_end}), panels));
+    if (parts == 1) return RunSharedBand(shares, whole);
+    first.threads->Run(parts,
+                       [&](int part) { RunSharedBand(shares, SplitColumns(whole, part, parts)); });
+  }
+
+  void RunSharedBand(absl::Span<const Share> shares, const Patch& band) const {
+    Operands operands[kMaxProducts];
+    for (int p = 0; p < Count(kernel_.products); ++p) {
+      Prepare(*shares[0].launch, p, {0, shares[0].rows, 0, 0}, band.row_end, operands[p]);
+      const char** rows = operands[p].rows + shares[0].rows;
+      for (const Share& share : shares.subspan(1)) {
+        LocateRows(kernel_, kernel_.products[p].lhs, share.launch->buffers,
+                   share.launch->parameters, 0, share.rows, rows);
+        rows += share.rows;
+      }
+    }
+    const int64_t fitting = kPatchFloats / kPanelWidth / band.row_end / Count(kernel_.products);
+    // Rows come in order, once for each patch. A call's epilogue waits for the last of its own.
+    const Share* next = nullptr;
+    int64_t start = 0;
+    MultiplyBand(operands, band, std::min(fitting, kSharedPatchPanels), [&](const Patch& done) {
+      if (done.row_begin == 0) {
+        next = shares.begin();
+        start = 0;
+      }
+      for (; next != shares.end() && start + next->rows <= done.row_end; start += next++->rows) {
+        Patch own = done;
+        own.row_begin = 0;
+        own.row_end = next->rows;
+        own.products += (start - done.row_begin) * done.row_stride;
+        epilogue_(next->launch->buffers, next->launch->parameters, &own);
+      }
+    });
+  }
+
   int UsefulThreads(const Launch& launch, const Domain& domain) const {
     double depth = 0;
     for (const Product& product : kernel_.products)
@@ -110,12 +183,14 @@ class MatMulKernel : public LoadedKernel {
     return rows;
   }
 
-  void Prepare(const Launch& launch, int index, const Patch& band, Operands& in) const {
+  void Prepare(const Launch& launch, int index, const Patch& band, int64_t rows_in_call,
+               Operands& in) const {
     const Product& product = kernel_.products[index];
     const WeightFormat& format = *formats_[index];
     const int64_t per_step = format.depth_of_step;
     in.tiles = tiles_[index];
     in.upcoming = nullptr;
+    in.rows_in_call = rows_in_call;
     in.steps = product.depth.Resolve(launch.parameters) >> std::countr_zero<uint64_t>(per_step);
     if (in.steps <= 0) return;
     in.is_packed = product.layout == Layout::kPanels;
@@ -157,18 +232,24 @@ class MatMulKernel : public LoadedKernel {
   // A band has few enough rows for a patch. They are among the `per_batch` that share their
   // right-hand sides.
   void RunBand(const Launch& launch, const Patch& band, int64_t per_batch) const {
-    alignas(64) float results[kPatchFloats];
     Operands operands[kMaxProducts];
+    for (int p = 0; p < Count(kernel_.products); ++p)
+      Prepare(launch, p, band, per_batch, operands[p]);
+    const bool few_rows = band.row_end - band.row_begin <= max_tile_rows_;
+    MultiplyBand(operands, band, few_rows ? kFewRowsPatchPanels : kManyRowsPatchPanels,
+                 [&](const Patch& done) { epilogue_(launch.buffers, launch.parameters, &done); });
+  }
+
+  // Cuts the band into patches of at most `widest` panels, and gives `finish` each few rows of
+  // each.
+  template <typename Finish>
+  void MultiplyBand(Operands* operands, const Patch& band, int64_t widest,
+                    const Finish& finish) const {
+    alignas(64) float results[kPatchFloats];
     const int count = Count(kernel_.products);
     const TileSet& tiles = *tiles_[0];
     const int64_t rows = band.row_end - band.row_begin;
     const bool few_rows = rows <= tiles.max_rows;
-    for (int p = 0; p < count; ++p) {
-      Prepare(launch, p, band, operands[p]);
-      operands[p].rows_in_call = per_batch;
-    }
-
-    int64_t widest = few_rows ? kFewRowsPatchPanels : kManyRowsPatchPanels;
     const int64_t tile_panels = few_rows ? tiles.max_panels[rows] : tiles.BestPanels();
     if (widest > tile_panels && rows > 2) widest -= widest % tile_panels;
     const EvenPieces patches(CeilDivide(band.column_end - band.column_begin, kPanelWidth), widest);
@@ -177,14 +258,13 @@ class MatMulKernel : public LoadedKernel {
       const int64_t begin = band.column_begin + patches.Start(piece) * kPanelWidth;
       const int64_t end = std::min(band.column_end, begin + width);
       const auto run_epilogue = [&](int64_t first, int64_t height) {
-        const Patch done = {.row_begin = band.row_begin + first,
-                            .row_end = band.row_begin + first + height,
-                            .column_begin = begin,
-                            .column_end = end,
-                            .products = results + first * width,
-                            .row_stride = width,
-                            .product_stride = rows * width};
-        epilogue_(launch.buffers, launch.parameters, &done);
+        finish(Patch{.row_begin = band.row_begin + first,
+                     .row_end = band.row_begin + first + height,
+                     .column_begin = begin,
+                     .column_end = end,
+                     .products = results + first * width,
+                     .row_stride = width,
+                     .product_stride = rows * width});
       };
       const RowsDone rows_done = run_epilogue;
       for (int p = 0; p < count; ++p) {
@@ -208,8 +288,11 @@ class MatMulKernel : public LoadedKernel {
   std::vector<const WeightFormat*> formats_;
   std::vector<const TileSet*> tiles_;
   bool is_batched_ = !SharesWeights(kernel_);
+  bool is_worth_sharing_ = FewRows::IsWorthSharing(kernel_);
 };
 
+static_assert(kMaxProducts * kLeastUnsharedRows * kManyRowsPatchPanels * kPanelWidth <=
+              kPatchFloats);
 static_assert(kMaxProducts * kMaxTileRows * kFewRowsPatchPanels * kPanelWidth <= kPatchFloats);
 
 }  // namespace
@@ -232,7 +315,7 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product
       !columns.is_parameter && columns.value > 0 && columns.value < kMostShortColumns &&
       EndsShort(target, columns.value))
     groups.push_back(TileGroup::kShort);
-  if (!has_one_row) groups.push_back(TileGroup::kManyRows);
+  if (!has_one_row || FewRows::IsWorthSharing(kernel)) groups.push_back(TileGroup::kManyRows);
   if (!has_one_row || !has_own_schedule || target.prefers_many_streams)
     groups.push_back(TileGroup::kOneRow);
   return groups;

@@ -1,5 +1,4 @@
 # With LD_LIBRARY_PATH set to this folder of the build, the tools load the double as they would CUDA.
-find_package(Boost REQUIRED COMPONENTS context)
 add_library(cuda_double SHARED blas.cc device.cc driver.cc host_module.cc races.cc threads.cc)
 target_link_libraries(cuda_double PRIVATE limber_cpu limber_cuda limber_llvm absl::node_hash_map Boost::context)
 target_link_options(cuda_double PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -84,9 +84,8 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
             const int64_t* parameters) noexcept override {
     const Word site = loop_.sites[call];
     try {
-      const kernels::Outcome outcome =
-          in_.loaded_.kernel(in_.program_.sites[site].kernel)
-              .Run(in_.LaunchOf(site, buffers, buffer_bytes, parameters));
+      const kernels::Outcome outcome = in_.Dispatch(
+          in_.program_.sites[site].kernel, in_.LaunchOf(site, buffers, buffer_bytes, parameters));
       return outcome == kernels::Outcome::kDone ? Poll() : GoesOn(in_.StopFor(outcome));
     } catch (const std::bad_alloc&) {
       return GoesOn(Stop::kOutOfMemory);
@@ -107,7 +106,8 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
             room_.tensors.data(),
             room_.memories.data(),
             in_.control_.threads,
-            stretch};
+            stretch,
+            in_.control_.scheduler != nullptr};
   }
 
   // Gives false if a constant is not what the code was made for.

@@ -35,6 +35,7 @@ class CpuRegionEmitter : public codegen::RegionEmitter {
     Value* frame = function->getArg(0);
     schedules_ = function->getArg(1);
     threads_ = Pointer(frame, offsetof(RegionFrame, threads));
+    runs_alone_ = e_.CreateIsNull(Number(frame, offsetof(RegionFrame, shares_products)));
     host_ = Pointer(frame, offsetof(RegionFrame, host));
     frame_integers_ = Pointer(frame, offsetof(RegionFrame, integers));
     frame_tensors_ = Pointer(frame, offsetof(RegionFrame, tensors));
@@ -174,7 +175,9 @@ class CpuRegionEmitter : public codegen::RegionEmitter {
       Store(columns, patch_, offsetof(Patch, column_end));
       CallExternal(callees_[step.target], e_.getVoidTy(), {buffers_, parameters_, patch_});
     };
-    e_.If(bounds.all(), call_directly, call_through_host);
+    Value* is_direct = bounds.all();
+    if (FewRows::IsWorthSharing(kernel)) is_direct = e_.CreateAnd(is_direct, runs_alone_);
+    e_.If(is_direct, call_directly, call_through_host);
   }
 
   static void RequireWorkForOneThread(const Kernel& kernel, codegen::CallBounds& bounds) {
@@ -205,6 +208,7 @@ class CpuRegionEmitter : public codegen::RegionEmitter {
   Value* host_ = nullptr;
   Value* schedules_ = nullptr;
   Value* threads_ = nullptr;
+  Value* runs_alone_ = nullptr;
   Value* frame_integers_ = nullptr;
   Value* frame_tensors_ = nullptr;
   Value* slots_ = nullptr;

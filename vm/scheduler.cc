@@ -1,0 +1,108 @@
+#include "vm/scheduler.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace limber::vm {
+namespace {
+
+// So that none starves, one product in so many is the oldest, if that many have passed it by.
+constexpr int64_t kFairShare = 8;
+constexpr int64_t kPatience = 32;
+
+constexpr std::chrono::microseconds kGrace(200);
+
+bool HaveSameWeights(const kernels::Kernel& kernel, const kernels::Launch& a,
+                     const kernels::Launch& b) {
+  return std::ranges::all_of(kernel.products, [&](const kernels::Product& product) {
+    const kernels::Matrix& rhs = product.rhs;
+    return a.buffers[rhs.buffer] == b.buffers[rhs.buffer] &&
+           rhs.offset.Resolve(a.parameters) == rhs.offset.Resolve(b.parameters);
+  });
+}
+
+}  // namespace
+
+absl::Status Scheduler::Add(std::function<void()> body) {
+  for (auto* list : {&ready_, &paused_}) list->reserve(std::bit_ceil(tasks_.size() + 1));
+  std::list<Task> added(1);
+  added.front().fiber = Fiber::Create(std::move(body));
+  if (added.front().fiber == nullptr) return absl::ResourceExhaustedError("out of memory");
+  ready_.push_back(added.begin());
+  tasks_.splice(tasks_.end(), added);
+  return absl::OkStatus();
+}
+
+void Scheduler::Turn() {
+  if (!ready_.empty()) return ResumeReady();
+  // Those that were paused leave the others as long as they took.
+  if (!paused_.empty() && (queues_.empty() || CoarseNanoseconds() != paused_since_))
+    return ready_.swap(paused_);
+  if (!queues_.empty()) Serve(ChooseQueue());
+}
+
+void Scheduler::ResumeReady() {
+  for (const TaskHandle task : ready_) {
+    running_ = task;
+    running_since_ = CoarseNanoseconds();
+    overdue_at_.reset();
+    if (!task->fiber->Resume()) tasks_.erase(task);
+  }
+  ready_.clear();
+  if (tasks_.empty()) threads_.Dismiss();
+}
+
+// A tick may come just after a task has resumed, so it only starts the exact clock.
+void Scheduler::PauseIfOverdue() {
+  const auto now = std::chrono::steady_clock::now();
+  if (!overdue_at_) overdue_at_ = now + kGrace;
+  if (now < *overdue_at_) return;
+  if (paused_.empty()) paused_since_ = CoarseNanoseconds();
+  paused_.push_back(running_);
+  running_->fiber->Suspend();
+}
+
+kernels::Outcome Scheduler::Run(const kernels::Kernel& kernel, const kernels::LoadedKernel& code,
+                                const kernels::Launch& launch) {
+  const int64_t rows = code.RowsToShare(launch);
+  if (rows == 0) return code.Run(launch);
+  auto queue = std::ranges::find_if(queues_, [&](const Queue& other) {
+    return other.code == &code && HaveSameWeights(kernel, launch, *other.shares[0].launch);
+  });
+  const bool is_first = queue == queues_.end();
+  if (is_first && spare_queues_.empty()) spare_queues_.emplace_back();
+  if (is_first) queue = spare_queues_.begin();
+  // Nothing may throw once the task is in a queue.
+  queue->tasks.reserve(ready_.capacity());
+  queue->shares.reserve(ready_.capacity());
+  if (is_first) {
+    queues_.splice(queues_.end(), spare_queues_, queue);
+    queue->code = &code;
+    queue->since = products_;
+  }
+  queue->tasks.push_back(running_);
+  queue->shares.push_back({&launch, rows});
+  running_->fiber->Suspend();
+  return running_->outcome;
+}
+
+Scheduler::QueueHandle Scheduler::ChooseQueue() {
+  if (++products_ % kFairShare == 0 && products_ - queues_.front().since > kPatience)
+    return queues_.begin();
+  return std::ranges::max_element(queues_, {}, [](const Queue& q) { return q.tasks.size(); });
+}
+
+void Scheduler::Serve(QueueHandle queue) {
+  try {
+    queue->code->RunTogether(absl::MakeSpan(queue->shares));
+  } catch (const std::bad_alloc&) {
+    for (kernels::Share& share : queue->shares) share.outcome = kernels::Outcome::kOutOfMemory;
+  }
+  for (int t = 0; t < Count(queue->tasks); ++t) queue->tasks[t]->outcome = queue->shares[t].outcome;
+  ready_ = queue->tasks;
+  queue->tasks.clear();
+  queue->shares.clear();
+  spare_queues_.splice(spare_queues_.begin(), queues_, queue);
+}
+
+}  // namespace limber::vm
