@@ -1,4 +1,4 @@
-limber_library(api cpp PUBLIC limber_vm limber_cpu limber_cuda)
+limber_library(api cpp PUBLIC absl::node_hash_map limber_vm limber_cpu limber_cuda)
 target_include_directories(limber_api PUBLIC cpp)
 add_library(limber_compile_file STATIC cpp/compiler/compile_file.cc)
 target_link_libraries(limber_compile_file PUBLIC limber_api limber_onnx limber_relay)

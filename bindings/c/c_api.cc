@@ -1,6 +1,7 @@
 #include "limber/c_api.h"
 
 #include "limber/limber.h"
+#include "limber/together.h"
 
 struct LimberError {
   int code;
@@ -44,6 +45,14 @@ std::vector<limber::Value> ValuesOf(LimberValue* const* handles, size_t count) {
   std::vector<limber::Value> values;
   for (size_t i = 0; i < count; ++i) values.push_back(handles[i]->value);
   return values;
+}
+
+limber::RunOptions BeginRun(LimberSession* session) {
+  session->cancelled = false;
+  limber::RunOptions options = {.cancelled = &session->cancelled,
+                                .output_device = session->output_device};
+  if (session->timeout > 0) options.deadline = limber::DeadlineAfter(session->timeout);
+  return options;
 }
 
 }  // namespace
@@ -159,13 +168,22 @@ LimberError* limber_session_run_overriding(LimberSession* session, LimberValue* 
                                            size_t count, const char* const* names,
                                            LimberValue* const* overrides, size_t override_count,
                                            LimberValue** outputs) {
-  session->cancelled = false;
-  limber::RunOptions options = {.cancelled = &session->cancelled,
-                                .output_device = session->output_device};
-  if (session->timeout > 0) options.deadline = limber::DeadlineAfter(session->timeout);
+  limber::RunOptions options = BeginRun(session);
   for (size_t i = 0; i < override_count; ++i)
     options.overrides.insert_or_assign(names[i], overrides[i]->value);
   return GiveList(session->session.Run(ValuesOf(inputs, count), options), outputs);
+}
+
+void limber_run_together(LimberCall* calls, size_t count, int together, int threads) {
+  std::vector<limber::Call> all;
+  for (const LimberCall& call : absl::MakeSpan(calls, count))
+    all.push_back(
+        {&call.session->session, ValuesOf(call.inputs, call.count), BeginRun(call.session)});
+  limber::TogetherOptions options = {.threads = threads};
+  if (together != 0) options.together = together;
+  std::vector<limber::CallResult> results = limber::RunTogether(all, options);
+  for (size_t c = 0; c < count; ++c)
+    calls[c].error = GiveList(std::move(results[c]), &calls[c].outputs);
 }
 
 void limber_session_cancel(LimberSession* session) { session->cancelled = true; }

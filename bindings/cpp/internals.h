@@ -46,6 +46,12 @@ struct Internals {
   // Later runs ask this wherever they can be cancelled, and are if it says so. The last chance
   // is just before a run moves the state on.
   static void CancelWhen(Session& session, std::function<bool(bool is_last_chance)> should_stop);
+
+  // Session::Run, for the running task of a scheduler. It has that one's threads, and asks the
+  // `should_stop` that it is given, if that is set.
+  static absl::StatusOr<std::vector<Value>> RunAsTask(
+      vm::Scheduler& scheduler, Session& session, absl::Span<const Value> inputs,
+      const RunOptions& options, const std::function<bool(bool)>& should_stop = {});
 };
 
 }  // namespace limber

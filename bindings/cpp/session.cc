@@ -11,6 +11,7 @@
 #include "support/status.h"
 #include "support/text.h"
 #include "vm/nan_check.h"
+#include "vm/scheduler.h"
 
 namespace limber {
 namespace {
@@ -70,6 +71,21 @@ struct Session::State {
 
   absl::StatusOr<WorkspaceShelf::Lease> TakeWorkspace() const { return shelf->Take(memory_limit); }
 
+  // `control` says where it runs, and gets the rest here.
+  absl::StatusOr<std::vector<Value>> Run(absl::Span<const Value> inputs, const RunOptions& options,
+                                         vm::RunControl control) {
+    RETURN_IF_ERROR(CheckCall(*executable, inputs.size(), options));
+    ASSIGN_OR_RETURN(const WorkspaceShelf::Lease workspace, TakeWorkspace());
+    vm::NanCheck nan_check(executable->loaded->program());
+    control.deadline = options.deadline;
+    control.cancelled = options.cancelled;
+    control.max_call_depth = recursion_limit;
+    control.observer = options.check_nan ? &nan_check : observer;
+    control.may_fork = may_fork;
+    control.may_use_regions = may_use_regions;
+    return workspace->Run(inputs, options, control, carried, keys);
+  }
+
   const std::shared_ptr<const Executable::State> executable;
   const std::shared_ptr<WorkspaceShelf> shelf;
   const size_t memory_limit;
@@ -92,20 +108,23 @@ Session::~Session() = default;
 
 absl::StatusOr<std::vector<Value>> Session::Run(absl::Span<const Value> inputs,
                                                 const RunOptions& options) {
-  State& state = *state_;
-  RETURN_IF_ERROR(CheckCall(*state.executable, inputs.size(), options));
-  ASSIGN_OR_RETURN(const WorkspaceShelf::Lease workspace, state.TakeWorkspace());
-  const absl::Cleanup dismiss = [&] { state.threads.Dismiss(); };
-  vm::NanCheck nan_check(state.executable->loaded->program());
-  const vm::RunControl control = {.deadline = options.deadline,
-                                  .cancelled = options.cancelled,
-                                  .should_stop = state.should_stop ? &state.should_stop : nullptr,
-                                  .max_call_depth = state.recursion_limit,
-                                  .observer = options.check_nan ? &nan_check : state.observer,
-                                  .may_fork = state.may_fork,
-                                  .may_use_regions = state.may_use_regions,
-                                  .threads = state.threads.OrNull()};
-  return workspace->Run(inputs, options, control, state.carried, state.keys);
+  const absl::Cleanup dismiss = [&] { state_->threads.Dismiss(); };
+  return state_->Run(inputs, options,
+                     {.should_stop = state_->should_stop ? &state_->should_stop : nullptr,
+                      .threads = state_->threads.OrNull()});
+}
+
+absl::StatusOr<std::vector<Value>> Internals::RunAsTask(
+    vm::Scheduler& scheduler, Session& session, absl::Span<const Value> inputs,
+    const RunOptions& options, const std::function<bool(bool)>& should_stop) {
+  try {
+    return session.state_->Run(inputs, options,
+                               {.should_stop = should_stop ? &should_stop : nullptr,
+                                .threads = scheduler.threads(),
+                                .scheduler = &scheduler});
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory");
+  }
 }
 
 void Session::SetSeed(uint64_t seed) { state_->keys = RandomKeys(seed); }

@@ -98,6 +98,21 @@ LimberError* limber_session_run_overriding(LimberSession* session, LimberValue* 
 /* Ends the run that is under way, if any. Another thread or a signal handler may call it. */
 void limber_session_cancel(LimberSession* session);
 
+/* One call for limber_run_together, which fills in one of the last two and sets the other to NULL.
+ */
+typedef struct {
+  LimberSession* session;
+  LimberValue* const* inputs;
+  size_t count;
+  LimberValue* outputs;
+  LimberError* error;
+} LimberCall;
+
+/* Runs the calls as limber_session_run would, but `together` at a time, so that each product with
+ * the weights serves them all. Each fails, times out or is cancelled alone. Calls of one session
+ * run in their order. Zero gives each option its default: 32 calls, and all cores. */
+void limber_run_together(LimberCall* calls, size_t count, int together, int threads);
+
 /* The state is a list with a tensor for each of the executable's states, or an empty one. */
 void limber_session_reset_state(LimberSession* session);
 LimberError* limber_session_get_state(LimberSession* session, LimberValue** state);
