@@ -1,6 +1,6 @@
 add_library(limber_cli STATIC
-  inputs.cc json_values.cc npy.cc npz.cc outputs.cc progress.cc safetensors.cc streaming.cc timing.cc
-  tool.cc)
+  folder.cc inputs.cc json_values.cc npy.cc npz.cc outputs.cc progress.cc safetensors.cc streaming.cc
+  timing.cc tool.cc)
 target_link_libraries(limber_cli
   PUBLIC limber_api CLI11::CLI11
   PRIVATE nlohmann_json::nlohmann_json PkgConfig::libzip)

@@ -1,17 +1,18 @@
 #include <atomic>
 #include <csignal>
-#include <filesystem>
+#include <functional>
 #include <iostream>
-#include <set>
 
 #include "CLI/CLI.hpp"
 #include "absl/strings/numbers.h"
+#include "bindings/cli/folder.h"
 #include "bindings/cli/inputs.h"
 #include "bindings/cli/outputs.h"
 #include "bindings/cli/progress.h"
 #include "bindings/cli/streaming.h"
 #include "bindings/cli/timing.h"
 #include "bindings/cli/tool.h"
+#include "bindings/cpp/call_queue.h"
 #include "bindings/cpp/internals.h"
 #include "support/status.h"
 #include "support/text.h"
@@ -24,6 +25,7 @@ struct Flags {
   std::vector<std::string> inputs;
   std::string output;
   std::string each;
+  int together = 1;
   Chunking chunking;
   std::string load_state;
   std::string save_state;
@@ -53,10 +55,8 @@ class Job {
   Job(const Flags& flags, const Executable& model, std::vector<Value> first_state)
       : flags_(flags),
         model_(model),
-        session_(model, flags.session),
-        first_state_(std::move(first_state)) {
-    if (flags.no_regions) Internals::ForbidRegions(session_);
-  }
+        session_(NewSession()),
+        first_state_(std::move(first_state)) {}
 
   const Flags& flags() const { return flags_; }
   const Executable& model() const { return model_; }
@@ -67,70 +67,43 @@ class Job {
     return BindInputs(arguments, Internals::ProgramOf(model_).signature, notes);
   }
 
-  absl::StatusOr<std::vector<Value>> Run(const Inputs& inputs) {
+  absl::StatusOr<std::vector<Value>> Run(const Inputs& inputs, Session& session,
+                                         vm::Scheduler* scheduler = nullptr) const {
     RunOptions options = {
         .cancelled = &interrupted, .check_nan = flags_.check_nan, .overrides = inputs.overrides};
     if (flags_.timeout > 0) options.deadline = DeadlineAfter(flags_.timeout);
-    if (!model_.states().empty()) RETURN_IF_ERROR(session_.SetState(first_state_));
-    const auto run = [&](absl::Span<const Value> values) { return session_.Run(values, options); };
+    if (!model_.states().empty()) RETURN_IF_ERROR(session.SetState(first_state_));
+    const auto run = [&](absl::Span<const Value> values) {
+      return scheduler != nullptr ? Internals::RunAsTask(*scheduler, session, values, options)
+                                  : session.Run(values, options);
+    };
     if (flags_.chunking.input_and_size.empty()) return run(inputs.positional);
     return RunInChunks(run, inputs.positional, Internals::SignatureOf(model_), flags_.chunking);
   }
 
+  // With a session of its own, a file draws the same random values whatever else is in its folder.
+  absl::Status RunFile(const std::string& input, const std::string& output,
+                       vm::Scheduler* scheduler, std::vector<std::string>& notes) const {
+    std::vector<std::string> arguments = flags_.inputs;
+    arguments.push_back(input);
+    ASSIGN_OR_RETURN(const Inputs inputs, Read(arguments, notes));
+    Session session = NewSession();
+    ASSIGN_OR_RETURN(const std::vector<Value> outputs, Run(inputs, session, scheduler));
+    return SaveOutputs(model_.outputs(), outputs, output);
+  }
+
  private:
+  Session NewSession() const {
+    Session session(model_, flags_.session);
+    if (flags_.no_regions) Internals::ForbidRegions(session);
+    return session;
+  }
+
   const Flags& flags_;
   const Executable& model_;
   Session session_;
   std::vector<Value> first_state_;
 };
-
-absl::Status RunFile(Job& job, const std::filesystem::path& file, std::vector<std::string>& notes) {
-  std::vector<std::string> arguments = job.flags().inputs;
-  arguments.push_back(file);
-  ASSIGN_OR_RETURN(const Inputs inputs, job.Read(arguments, notes));
-  ASSIGN_OR_RETURN(const std::vector<Value> outputs, job.Run(inputs));
-  std::filesystem::path output = job.flags().output / file.filename();
-  if (output.extension() == ".npy") output += ".npz";
-  return SaveOutputs(job.model().outputs(), outputs, output);
-}
-
-absl::Status RunFolder(Job& job) {
-  namespace fs = std::filesystem;
-  const Flags& flags = job.flags();
-  std::error_code error;
-  std::set<fs::path> files;
-  for (fs::directory_iterator it(flags.each, error); !error && it != fs::directory_iterator();
-       it.increment(error)) {
-    const fs::path extension = it->path().extension();
-    if (extension == ".npy" || extension == ".npz" || extension == ".json")
-      files.insert(it->path());
-  }
-  if (error) return Invalid("cannot read the folder ", Quoted(flags.each), ": ", error.message());
-  if (files.empty()) return Invalid(Quoted(flags.each), " has no .npy, .npz or .json files");
-  if (fs::equivalent(flags.each, flags.output, error))
-    return Invalid("the outputs would replace the inputs in ", Quoted(flags.each));
-  if (!fs::create_directories(flags.output, error) && error)
-    return Invalid("cannot make the folder ", Quoted(flags.output), ": ", error.message());
-
-  Progress progress;
-  std::set<std::string> noted;
-  size_t done = 0;
-  size_t failed = 0;
-  for (const fs::path& file : files) {
-    progress.ShowBar(done++, files.size());
-    std::vector<std::string> notes;
-    absl::Status status = RunFile(job, file, notes);
-    for (const std::string& note : notes) {
-      if (noted.insert(note).second) progress.Interrupt("note: " + Printable(note));
-    }
-    if (absl::IsCancelled(status)) return status;
-    if (status.ok()) continue;
-    ++failed;
-    const absl::string_view cause = status.message().substr(0, status.message().find('\n'));
-    progress.Interrupt(Printable(absl::StrCat(file.string(), ": ", cause)));
-  }
-  return failed == 0 ? absl::OkStatus() : Invalid(failed, " of ", Plural(done, "file"), " failed");
-}
 
 absl::Status RunOnce(Job& job) {
   const Flags& flags = job.flags();
@@ -139,7 +112,7 @@ absl::Status RunOnce(Job& job) {
   std::vector<std::string> notes;
   ASSIGN_OR_RETURN(const Inputs inputs, job.Read(flags.inputs, notes));
   Report("note", notes);
-  const auto run = [&] { return job.Run(inputs); };
+  const auto run = [&] { return job.Run(inputs, session); };
   const auto run_again = [&] { return run().status(); };
   ASSIGN_OR_RETURN(const std::vector<Value> outputs, run());
   if (!flags.output.empty()) RETURN_IF_ERROR(SaveOutputs(model.outputs(), outputs, flags.output));
@@ -182,7 +155,9 @@ absl::Status Run(const Flags& flags) {
   Report("note", notes);
   Job job(flags, model, std::move(state));
   std::signal(SIGINT, OnInterrupt);
-  return flags.each.empty() ? RunOnce(job) : RunFolder(job);
+  if (flags.each.empty()) return RunOnce(job);
+  return RunFolder(flags.each, flags.output, {flags.together, flags.session.threads},
+                   std::bind_front(&Job::RunFile, &job));
 }
 
 void AddStreamingFlags(CLI::App& app, Flags& flags) {
@@ -216,6 +191,12 @@ void AddStreamingFlags(CLI::App& app, Flags& flags) {
       ->needs("--output")
       ->excludes("--save-state", "--expect", "--bench", "--profile", "--trace")
       ->option_text("FOLDER")
+      ->group(group);
+  app.add_option("--together", flags.together,
+                 "Run this many of the files at once, which read the weights once between them")
+      ->check(CLI::Range(1, kMostTogether))
+      ->needs("--each")
+      ->option_text("N")
       ->group(group);
 }
 
