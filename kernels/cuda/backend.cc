@@ -54,14 +54,14 @@ absl::StatusOr<Function> LoadFunction(const Context& context, const std::string&
 absl::StatusOr<std::unique_ptr<LoadedKernel>> LoadOnDevice(const Context& context,
                                                            const Kernel& kernel,
                                                            const std::string& ptx) {
-  ASSIGN_OR_RETURN(const Function whole,
-                   LoadFunction(context, ptx, EntryName(kernel, Entry::kWhole)));
-  Function epilogue = {whole.module};
-  if (!kernel.products.empty()) {
-    ASSIGN_OR_RETURN(epilogue.handle,
-                     context.FindFunction(whole.module.get(), EntryName(kernel, Entry::kEpilogue)));
+  ASSIGN_OR_RETURN(const std::shared_ptr<OpaqueModule> module, context.LoadModule(ptx));
+  Entries entries;
+  for (const Entry entry : EntriesOf(kernel)) {
+    ASSIGN_OR_RETURN(const FunctionHandle handle,
+                     context.FindFunction(module.get(), EntryName(kernel, entry)));
+    entries[entry] = {module, handle};
   }
-  return MakeLauncher(kernel, whole, epilogue);
+  return MakeLauncher(kernel, std::move(entries));
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 namespace limber::kernels::cuda {
 namespace {
 
-constexpr int64_t kMaxRowsForOwnCode = 8;
 constexpr int64_t kMaxCalls = 64;
 
 // Row variables that step through all three operands as one.

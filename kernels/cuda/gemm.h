@@ -11,6 +11,9 @@
 
 namespace limber::kernels::cuda {
 
+// More rows that share their weights go to cuBLAS.
+inline constexpr int64_t kMaxRowsForOwnCode = 8;
+
 // One strided batched call. Offsets and strides are in elements.
 struct Gemm {
   friend bool operator==(const Gemm&, const Gemm&) = default;

@@ -24,11 +24,15 @@ Grid ForTeams(int64_t teams, double work) {
 
 CudaStream& StreamOf(const Launch& launch) { return static_cast<CudaStream&>(*launch.stream); }
 
+void AddArguments(const Kernel& kernel, const Launch& launch, Arguments& arguments) {
+  for (int b = 0; b < Count(kernel.buffers); ++b) arguments.push_back(Argument(launch.buffers[b]));
+  arguments.insert(arguments.end(), launch.parameters, launch.parameters + kernel.num_parameters);
+}
+
 Outcome Queue(const Kernel& kernel, const Launch& launch, const Function& function,
               const Grid& grid, const char* products = nullptr) {
   Arguments arguments;
-  for (int b = 0; b < Count(kernel.buffers); ++b) arguments.push_back(Argument(launch.buffers[b]));
-  arguments.insert(arguments.end(), launch.parameters, launch.parameters + kernel.num_parameters);
+  AddArguments(kernel, launch, arguments);
   if (products != nullptr) arguments.push_back(Argument(products));
   StreamOf(launch).Launch(function, grid, std::move(arguments));
   return launch.stream->status().ok() ? Outcome::kDone : Outcome::kDeviceFailed;
@@ -51,8 +55,11 @@ Gemm Batched(Gemm gemm, int count, int64_t rhs_stride, int64_t out_stride) {
 
 class NestLauncher : public LoadedKernel {
  public:
-  NestLauncher(const Kernel& kernel, Function whole, Function epilogue)
-      : kernel_(kernel), whole_(std::move(whole)), epilogue_(std::move(epilogue)) {}
+  NestLauncher(const Kernel& kernel, Entries entries)
+      : kernel_(kernel),
+        whole_(entries[Entry::kWhole]),
+        epilogue_(entries[Entry::kEpilogue]),
+        together_(entries[Entry::kTogether]) {}
 
   Outcome Run(const Launch& launch) const override {
     const std::optional<Domain> domain = footprint_.Check(launch);
@@ -69,6 +76,39 @@ class NestLauncher : public LoadedKernel {
     if (!plans.empty() && plans.size() == kernel_.products.size())
       return RunThroughBlas(launch, plans, bytes);
     return Queue(kernel_, launch, whole_, GridOf(whole_mapping_, launch));
+  }
+
+  int64_t RowsToShare(const Launch& launch) const override {
+    if (together_.handle == nullptr || !launch.stream->status().ok()) return 0;
+    const std::optional<Domain> domain = footprint_.Check(launch);
+    const bool has_few_rows = domain && !domain->empty() && domain->rows <= kMaxRowsForOwnCode &&
+                              domain->columns <= kMaxExtent;
+    return has_few_rows ? domain->rows : 0;
+  }
+
+  // One launch, on the first call's stream. Between two such, each call's work is on its own.
+  void RunTogether(absl::Span<Share> shares) const override {
+    CudaStream& stream = StreamOf(*shares[0].launch);
+    Arguments table;
+    Grid grid = {0, kWarpThreads};
+    for (const Share& share : shares) {
+      AddArguments(kernel_, *share.launch, table);
+      const Grid own = GridOf(whole_mapping_, *share.launch);
+      grid = {std::max(grid.teams, own.teams), std::max(grid.members, own.members)};
+    }
+    const int64_t bytes = 8 * std::ssize(table);
+    char* on_device = shares.size() > 1 ? stream.pool().Allocate(bytes) : nullptr;
+    if (on_device == nullptr) return LoadedKernel::RunTogether(shares);
+    stream.Upload(on_device, reinterpret_cast<const char*>(table.data()), bytes);
+    for (const Share& share : shares.subspan(1)) StreamOf(*share.launch).Flush();
+    for (const Share& share : shares.subspan(1)) share.launch->stream->Wait();
+    stream.LaunchForCalls(together_, grid, on_device, std::ssize(shares));
+    stream.Wait();
+    stream.pool().Free(on_device, bytes);
+    for (Share& share : shares) {
+      StreamOf(*share.launch).Note(stream.status());
+      if (!share.launch->stream->status().ok()) share.outcome = Outcome::kDeviceFailed;
+    }
   }
 
  private:
@@ -117,6 +157,7 @@ class NestLauncher : public LoadedKernel {
   const Kernel& kernel_;
   const Function whole_;
   const Function epilogue_;
+  const Function together_;
   const Footprint footprint_{kernel_};
   const Mapping whole_mapping_ = MappingOf(kernel_, Entry::kWhole);
   const Mapping epilogue_mapping_ = MappingOf(kernel_, Entry::kEpilogue);
@@ -153,10 +194,9 @@ class RoutineLauncher : public LoadedKernel {
 
 }  // namespace
 
-std::unique_ptr<LoadedKernel> MakeLauncher(const Kernel& kernel, Function whole,
-                                           Function epilogue) {
-  if (kernel.routine) return std::make_unique<RoutineLauncher>(kernel, std::move(whole));
-  return std::make_unique<NestLauncher>(kernel, std::move(whole), std::move(epilogue));
+std::unique_ptr<LoadedKernel> MakeLauncher(const Kernel& kernel, Entries entries) {
+  if (kernel.routine) return std::make_unique<RoutineLauncher>(kernel, entries[Entry::kWhole]);
+  return std::make_unique<NestLauncher>(kernel, std::move(entries));
 }
 
 }  // namespace limber::kernels::cuda

@@ -46,8 +46,15 @@ Mapping::Kind KindForReductions(const Kernel& kernel) {
 
 }  // namespace
 
+std::vector<Entry> EntriesOf(const Kernel& kernel) {
+  if (kernel.products.empty()) return {Entry::kWhole};
+  if (!SharesWeights(kernel)) return {Entry::kWhole, Entry::kEpilogue};
+  return {Entry::kWhole, Entry::kEpilogue, Entry::kTogether};
+}
+
 std::string EntryName(const Kernel& kernel, Entry entry) {
-  return absl::StrCat(entry == Entry::kWhole ? "kernel_" : "epilogue_",
+  constexpr const char* kPrefixes[] = {"kernel_", "epilogue_", "together_"};
+  return absl::StrCat(kPrefixes[static_cast<int>(entry)],
                       absl::Hex(StableHash(Encode(kernel)), absl::kZeroPad16));
 }
 

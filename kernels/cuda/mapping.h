@@ -23,7 +23,11 @@ enum class Entry : uint8_t {
   kWhole,
   // Loads the products, from one more pointer to float32[products, rows, columns].
   kEpilogue,
+  // Takes (table, calls), and is kWhole for each of the calls. The table has the arguments of one
+  // after another. Block b works for call b modulo `calls`, which must divide the blocks.
+  kTogether,
 };
+std::vector<Entry> EntriesOf(const Kernel& kernel);
 std::string EntryName(const Kernel& kernel, Entry entry);
 
 // (elements, offence, count, low, end, ticket), in one block. Unless the Stream::Offence already

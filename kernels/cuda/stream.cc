@@ -148,6 +148,13 @@ void CudaStream::Launch(const Function& function, const Grid& grid, Arguments ar
   });
 }
 
+void CudaStream::LaunchForCalls(const Function& function, const Grid& grid, const char* table,
+                                int64_t calls) {
+  const int in_block = grid.members == kWarpThreads ? kWarpTeamsInBlock : 1;
+  const int64_t blocks_each = std::min(CeilDivide(grid.teams, in_block), kMaxBlocks / calls);
+  Launch(function, {calls * blocks_each * in_block, grid.members}, {Argument(table), calls});
+}
+
 bool CudaStream::LaunchTogether(const Function& function, int blocks, int threads, int shared_bytes,
                                 Arguments arguments) {
   if (!Flush()) return false;

@@ -56,10 +56,17 @@ class CudaStream : public Stream, private allocator::Source {
 
   // The grid must not be empty.
   void Launch(const Function& function, const Grid& grid, Arguments arguments);
+  // An Entry::kTogether, with such a grid for each of up to 2^14 calls.
+  void LaunchForCalls(const Function& function, const Grid& grid, const char* table, int64_t calls);
   // Gives false, and queues nothing, if the device cannot hold all the blocks at once.
   bool LaunchTogether(const Function& function, int blocks, int threads, int shared_bytes,
                       Arguments arguments);
   void Multiply(const Gemm& gemm, const char* lhs, const char* rhs, char* out);
+
+  // Queues all that was deferred, and gives whether more may follow.
+  bool Flush();
+  // Takes on the status of work that was done for it elsewhere.
+  void Note(const absl::Status& status) { status_.Update(status); }
 
  private:
   CudaStream(StreamSetup setup, allocator::Pool* host);
@@ -68,8 +75,6 @@ class CudaStream : public Stream, private allocator::Source {
   void Release(void* memory, size_t bytes) override;
 
   void Defer(absl::Span<const int64_t> key, Replayer::Work work);
-  // Queues all that was deferred, and gives whether more may follow.
-  bool Flush();
   absl::Status StartBlas();
   Offence& offence() { return *reinterpret_cast<Offence*>(offence_.get()); }
 

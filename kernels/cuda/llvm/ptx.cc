@@ -44,11 +44,13 @@ void EmitModule(const Kernel* kernel, llvm::Module& module) {
     e.CreateRetVoid();
     return;
   }
-  for (const Entry entry : {Entry::kWhole, Entry::kEpilogue}) {
+  const int pointers = Count(kernel->buffers);
+  for (const Entry entry : EntriesOf(*kernel)) {
     const bool is_epilogue = entry == Entry::kEpilogue;
-    if (is_epilogue && kernel->products.empty()) break;
-    Team team = Team::OfNewEntry(e, EntryName(*kernel, entry), Count(kernel->buffers),
-                                 kernel->num_parameters, is_epilogue);
+    const std::string name = EntryName(*kernel, entry);
+    Team team = entry == Entry::kTogether
+                    ? Team::OfNewEntryForCalls(e, name, pointers, kernel->num_parameters)
+                    : Team::OfNewEntry(e, name, pointers, kernel->num_parameters, is_epilogue);
     is_epilogue ? EmitThreadNest(*kernel, entry, team) : EmitWork(*kernel, team);
     e.CreateRetVoid();
   }

@@ -19,6 +19,16 @@ void Annotate(Emitter& e, llvm::Function* entry, const char* key, int value) {
            llvm::ValueAsMetadata::get(e.getInt32(value))}));
 }
 
+// That of a thread in one of the blocks that share some work.
+Team::Place PlaceAmong(Emitter& e, Value* block, Value* blocks) {
+  Value* in_block = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ntid_y);
+  Value* first = e.CreateMul(block, in_block);
+  return {.member = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_tid_x),
+          .members = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ntid_x),
+          .team = e.CreateAdd(first, ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_tid_y)),
+          .teams = e.CreateMul(blocks, in_block)};
+}
+
 }  // namespace
 
 llvm::Function* BeginEntry(Emitter& e, const std::string& name,
@@ -49,16 +59,26 @@ Team Team::OfNewEntry(Emitter& e, const std::string& name, int pointers, int int
   std::vector<Value*> arguments;
   for (llvm::Argument& argument : BeginEntry(e, name, types, kMaxBlockThreads)->args())
     arguments.push_back(argument.getType()->isPointerTy() ? AsGlobal(e, &argument) : &argument);
+  return {e, std::move(arguments),
+          PlaceAmong(e, ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ctaid_x),
+                     ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_nctaid_x))};
+}
 
-  Value* in_block = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ntid_y);
-  Value* first = e.CreateMul(ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ctaid_x), in_block);
-  return {
-      e,
-      std::move(arguments),
-      {.member = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_tid_x),
-       .members = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ntid_x),
-       .team = e.CreateAdd(first, ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_tid_y)),
-       .teams = e.CreateMul(ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_nctaid_x), in_block)}};
+// Neighbouring blocks work for different calls on the same columns, and so share their weights.
+Team Team::OfNewEntryForCalls(Emitter& e, const std::string& name, int pointers, int integers) {
+  llvm::Function* entry = BeginEntry(e, name, {e.getPtrTy(), e.getInt64Ty()}, kMaxBlockThreads);
+  Value* calls = entry->getArg(1);
+  Value* block = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_ctaid_x);
+  Value* blocks = ReadRegister(e, intrinsic::nvvm_read_ptx_sreg_nctaid_x);
+  Value* first = e.CreateMul(e.CreateURem(block, calls), e.Int(pointers + integers));
+  Value* own = e.CreateGEP(e.getInt64Ty(), AsGlobal(e, entry->getArg(0)), first);
+  std::vector<Value*> arguments;
+  for (int a = 0; a < pointers + integers; ++a) {
+    Value* word = e.CreateLoad(e.getInt64Ty(), e.CreateConstGEP1_64(e.getInt64Ty(), own, a));
+    arguments.push_back(a < pointers ? AsGlobal(e, e.CreateIntToPtr(word, e.getPtrTy())) : word);
+  }
+  return {e, std::move(arguments),
+          PlaceAmong(e, e.CreateUDiv(block, calls), e.CreateUDiv(blocks, calls))};
 }
 
 void Team::IfWarp(absl::FunctionRef<void()> body, absl::FunctionRef<void()> otherwise,

@@ -50,6 +50,8 @@ class Team {
   // Starts an entry that takes these pointers and then these integers, and maybe a last pointer.
   static Team OfNewEntry(Emitter& e, const std::string& name, int pointers, int integers,
                          bool last_pointer = false);
+  // Starts an Entry::kTogether, whose calls each have these pointers and then these integers.
+  static Team OfNewEntryForCalls(Emitter& e, const std::string& name, int pointers, int integers);
   Team(Emitter& e, std::vector<llvm::Value*> arguments, const Place& place,
        std::optional<Stage> stage = std::nullopt)
       : e_(e), arguments_(std::move(arguments)), place_(place), stage_(stage) {}
