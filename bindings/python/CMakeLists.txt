@@ -3,7 +3,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE module.cc values.cc)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE module.cc session.cc together.cc values.cc)
 target_link_libraries(_native PRIVATE limber_api)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 

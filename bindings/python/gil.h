@@ -27,6 +27,12 @@ class WithoutGil {
   PyThreadState* thread_;
 };
 
+template <typename Work>
+auto InBackground(Work work) {
+  const WithoutGil release;
+  return work();
+}
+
 }  // namespace limber::python
 
 #endif  // LIMBER_BINDINGS_PYTHON_GIL_H_

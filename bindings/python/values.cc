@@ -80,12 +80,15 @@ std::string TextOf(nb::handle object) {
   return {bytes, static_cast<size_t>(size)};
 }
 
-void Raise(const absl::Status& status) {
+nb::object ErrorOf(const absl::Status& status) {
   const nb::object type = PythonPart(absl::IsDeadlineExceeded(status) ? "Timeout" : "Error");
   const absl::string_view text = status.message();
-  const nb::object message =
-      nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace"));
-  PyErr_SetObject(type.ptr(), message.ptr());
+  return type(nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "replace")));
+}
+
+void Raise(const absl::Status& status) {
+  const nb::object error = ErrorOf(status);
+  PyErr_SetObject(error.type().ptr(), error.ptr());
   throw nb::python_error();
 }
 

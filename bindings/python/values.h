@@ -23,6 +23,8 @@ nb::object PythonPart(const char* name);
 // Its str(), as UTF-8.
 std::string TextOf(nb::handle object);
 
+// The limber.Error for a failure.
+nb::object ErrorOf(const absl::Status& status);
 [[noreturn]] void Raise(const absl::Status& status);
 
 template <typename T>

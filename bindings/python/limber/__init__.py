@@ -6,10 +6,13 @@ logits = model(text=ids)
 
 from limber._compile import compile
 from limber._native import Executable, Session, __version__, load
+from limber._together import Batcher, run_together
 from limber._torch import from_torch
-from limber._values import Error, Node, Port, Timeout
+from limber._values import Busy, Error, Node, Port, Timeout
 
 __all__ = [
+    "Batcher",
+    "Busy",
     "Error",
     "Executable",
     "Node",
@@ -20,4 +23,5 @@ __all__ = [
     "compile",
     "from_torch",
     "load",
+    "run_together",
 ]

@@ -2,7 +2,7 @@ import os
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from limber._values import Port
+from limber._values import Error, Port
 
 __version__: str
 
@@ -27,7 +27,7 @@ class Executable:
     def save(self, path: str | os.PathLike[str]) -> None: ...
 
 class Session:
-    """The memory, threads and state for running a model. Threads that share one take turns."""
+    """One stream of runs of a model, with its state. Threads that share one take turns."""
 
     def __init__(
         self,
@@ -49,6 +49,7 @@ class Session:
         check_nan: bool = False,
         keep_on_device: bool = False,
         cuda_stream: int = 0,
+        cancelled: Flag | None = None,
     ) -> dict[str, Any]:
         """Gives the outputs by name. Those that are kept on a GPU are DLPack objects."""
 
@@ -61,5 +62,37 @@ class Session:
 
     def set_state(self, state: Mapping[str, Any]) -> None: ...
 
+class Flag:
+    """Any thread may set it, to cancel the runs that were given it."""
+
+    is_set: bool
+
+class Ticket:
+    """Only one of its two methods can ever give True."""
+
+    def withdraw(self) -> bool: ...
+    def claim(self) -> bool: ...
+
+class Server:
+    """The part of a limber.Batcher that runs without the GIL."""
+
+    def __init__(self, together: int, threads: int, capacity: int) -> None: ...
+    def submit(
+        self,
+        session: Session,
+        inputs: Mapping[str, Any],
+        timeout: float | None,
+        ticket: Ticket,
+        future: Any,
+    ) -> None: ...
+    def take_ended(self) -> list[tuple[Any, dict[str, Any] | Error]] | None: ...
+    def close(self, abandons: bool) -> None: ...
+
+def run_all(
+    calls: list[tuple[Session, Mapping[str, Any]]],
+    together: int,
+    threads: int,
+    timeout: float | None,
+) -> list[dict[str, Any] | Error]: ...
 def load(path: str | os.PathLike[str]) -> Executable:
     """Maps a .vmexe file and compiles its kernels."""

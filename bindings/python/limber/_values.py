@@ -17,6 +17,10 @@ class Timeout(Error, TimeoutError):
     """A run did not end in time."""
 
 
+class Busy(Error):
+    """A batcher has as many calls as it can hold."""
+
+
 class Node(NamedTuple):
     """A value of an algebraic data type, such as Node("Fork", (left, right))."""
 
