@@ -27,9 +27,9 @@ function(limber_test name)
 endfunction()
 
 # These replace operator new, and are all that has to be built for TSan.
-limber_test(limber_session_tests session_test.cc)
+limber_test(limber_session_tests session_test.cc together_test.cc)
 
 file(GLOB test_sources CONFIGURE_DEPENDS *_test.cc)
-list(FILTER test_sources EXCLUDE REGEX session_test)
+list(FILTER test_sources EXCLUDE REGEX "session_test|together_test")
 limber_test(limber_tests ${test_sources})
 target_link_libraries(limber_tests PRIVATE cuda_double limber_compile_file limber_fuzz)

@@ -1,11 +1,14 @@
 // The CUDA back end, on the double of tests/cuda/.
 
+#include <deque>
+
 #include "bindings/cpp/compiler/compile_file.h"
 #include "compiler/ops/indexing.h"
 #include "compiler/ops/linear.h"
 #include "compiler/ops/loop.h"
 #include "compiler/ops/reduce.h"
 #include "compiler/ops/shape.h"
+#include "limber/together.h"
 #include "support/arithmetic.h"
 #include "tests/cuda/double.h"
 #include "tests/cuda/handles.h"
@@ -67,6 +70,44 @@ TEST(CudaTest, WithoutRegionsAStepOfACountedLstmIsOneLaunchAndNoWait) {
     EXPECT_EQ(many.waits, 1);
     EXPECT_EQ(many.allocations, 0);
   }
+}
+
+TEST(CudaTest, AStepOfManyCallsTogetherIsOneLaunch) {
+  const Executable model = CompileCase("recurrent/lstm_op");
+  std::deque<Session> sessions;
+  const auto launches = [&](int64_t length) {
+    std::vector<Call> calls;
+    for (int s = 0; s < 5; ++s)
+      calls.push_back({&sessions.emplace_back(model), {Text(1 + s % 2, length)}});
+    *cuda_double() = {};
+    const std::vector<CallResult> results = RunTogether(calls);
+    const int64_t count = cuda_double()->launches;
+    for (size_t c = 0; c < calls.size(); ++c) {
+      EXPECT_TRUE(Agrees(Value::List(results[c].value()),
+                         Value::List(*calls[c].session->Run(calls[c].inputs)), 1e-5));
+    }
+    return count;
+  };
+  EXPECT_EQ(launches(14) - launches(10), 2 * 4);  // It has two layers.
+}
+
+TEST(CudaTest, NoFailureOfTheDriverGoesUnheardByCallsThatRunTogether) {
+  const Executable model = CompileCase("recurrent/lstm_op");
+  Session sessions[] = {Session(model), Session(model)};
+  const std::vector<Call> calls = {{&sessions[0], {Text(1, 2)}}, {&sessions[1], {Text(1, 3)}}};
+  const std::vector<CallResult> expected = RunTogether(calls);
+  int64_t& countdown = cuda_double()->calls_until_failure;
+  int failures = 0;
+  for (int64_t doomed = 0; std::exchange(countdown, doomed) < 0; ++doomed) {
+    const std::vector<CallResult> results = RunTogether(calls);
+    for (size_t c = 0; c < calls.size(); ++c) {
+      failures += !results[c].ok();
+      EXPECT_TRUE(!results[c].ok() ||
+                  Agrees(Value::List(*results[c]), Value::List(*expected[c]), 1e-5));
+    }
+  }
+  countdown = -1;
+  EXPECT_GT(failures, 20);
 }
 
 TEST(CudaTest, WithoutRegionsAGreedyDecoderWaitsOnceAStep) {

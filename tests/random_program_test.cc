@@ -1,4 +1,5 @@
-// Compares the optimised JIT with the unoptimised reference, in failures as well as in values.
+// Compares the optimised JIT with the unoptimised reference, in failures as well as in values,
+// and calls that run together with those that run alone.
 // LIMBER_RANDOM_PROGRAMS sets how many programs run, and LIMBER_RANDOM_SEED the first seed.
 // LIMBER_RANDOM_DUMP names a pass, after which the first program is printed.
 
@@ -11,6 +12,7 @@
 #include "ir/analysis.h"
 #include "ir/parser.h"
 #include "ir/printer.h"
+#include "limber/together.h"
 #include "tests/harness/graph.h"
 
 namespace limber::testing {
@@ -43,6 +45,25 @@ void CountLoops(const vm::Program& program, Tally& tally) {
 
 using Generator = ir::Module (*)(uint32_t seed);
 
+// Sessions that start alike run a list of inputs each, all together and then one at a time.
+void CompareTogether(const Executable& model, uint32_t seed) {
+  constexpr int kStreams = 3;
+  std::vector<Session> sessions;
+  for (int s = 0; s < 2 * kStreams; ++s)
+    ASSERT_TRUE(sessions.emplace_back(model).SetState(RandomState(seed + s % kStreams)).ok());
+  std::vector<Call> calls;
+  for (uint32_t trial = 0; trial < kInputsForEachProgram; ++trial)
+    calls.push_back(
+        {&sessions[trial % kStreams], RandomInputs(seed * kInputsForEachProgram + trial)});
+  const std::vector<CallResult> results = RunTogether(calls);
+  for (int trial = 0; trial < kInputsForEachProgram; ++trial) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed, ", inputs ", trial, " together"));
+    const CallResult alone = sessions[kStreams + trial % kStreams].Run(calls[trial].inputs);
+    ASSERT_EQ(results[trial].status(), alone.status());
+    if (alone.ok()) ASSERT_TRUE(Agrees(Value::List(*results[trial]), Value::List(*alone), 2e-4));
+  }
+}
+
 void Compare(Generator generate, uint32_t seed, Mode mode, Tally& tally) {
   Session reference = GuardedSession(Build(generate(seed), Mode::kPlainReference));
   const Executable model =
@@ -69,6 +90,8 @@ void Compare(Generator generate, uint32_t seed, Mode mode, Tally& tally) {
   ASSERT_TRUE(Agrees(Value::List(*optimized.GetState()), Value::List(*reference.GetState()), 2e-4));
   optimized.ResetState();
   ASSERT_EQ(Internals::PoolOf(optimized).bytes_in_use(), 0);
+  // The double is slow.
+  if (mode != Mode::kCuda || seed % 3 == 0) CompareTogether(model, seed);
 }
 
 void CompareShard(Generator generate, int shard, Mode mode, uint32_t count) {

@@ -1,4 +1,4 @@
-"""Seeds and overrides through the C API of the shared library."""
+"""Seeds, overrides and calls that run together, through the C API of the shared library."""
 
 import ctypes
 from ctypes import POINTER, byref, c_char_p, c_float, c_int, c_size_t, c_uint64, c_void_p
@@ -20,6 +20,16 @@ class Tensor(ctypes.Structure):
         ("data", POINTER(c_float)),
         ("size_in_bytes", c_size_t),
         ("device", c_int),
+    )
+
+
+class Call(ctypes.Structure):
+    _fields_ = (
+        ("session", c_void_p),
+        ("inputs", POINTER(c_void_p)),
+        ("count", c_size_t),
+        ("outputs", c_void_p),
+        ("error", c_void_p),
     )
 
 
@@ -60,3 +70,28 @@ def test_a_session_takes_a_seed_and_overrides(compile_onnx):
     call("value_free", value)
     call("session_free", session)
     call("executable_free", model)
+
+
+def test_calls_run_together_and_fail_alone(compile_onnx):
+    graph = "g (float x, float sum) => (float y, float next) { next = Add(x, sum) y = Neg(next) }"
+    model, three = c_void_p(), c_float(3)
+    assert not call(
+        "executable_load", bytes(compile_onnx(graph, "--state=sum=next").path), byref(model)
+    )
+    a, b = (call("session_new", model, 0, c_size_t(0), c_size_t(0)) for _ in range(2))
+    value = call("value_tensor", byref(Tensor(FLOAT32, 0, None, ctypes.pointer(three), 4, 0)))
+    inputs = ctypes.pointer(value)
+    calls = (Call * 4)((a, inputs, 1), (b, inputs, 0), (a, inputs, 1), (b, inputs, 1))
+    call("run_together", calls, c_size_t(4), 0, 0)
+    assert [c.outputs and first_element(c_void_p(c.outputs), 0) for c in calls] == [
+        -3,
+        None,
+        -6,
+        -3,
+    ]
+    assert b"takes 1 input" in ctypes.string_at(call("error_message", c_void_p(calls[1].error)))
+    for c in calls:
+        call("value_free", c_void_p(c.outputs))
+        call("error_free", c_void_p(c.error))
+    for kind, handle in ("value", value), ("session", a), ("session", b), ("executable", model):
+        call(f"{kind}_free", handle)
