@@ -27,11 +27,12 @@ limber_stamp_sources(kernels/codegen/version.cc LIMBER_GENERATOR_HASH
   kernels/footprint.* kernels/region.* kernels/cpu/map_cost.* kernels/cpu/few_rows.*
   ir/core/scalar*)
 limber_library(onednn kernels/cpu/onednn PUBLIC limber_kernels PRIVATE limber_dnnl)
-limber_library(cpu kernels/cpu kernels/cpu/llvm PUBLIC limber_codegen
-  PRIVATE limber_llvm limber_onednn)
+limber_library(cpu_runtime kernels/cpu PUBLIC limber_kernels)
+limber_library(cpu kernels/cpu/llvm PUBLIC limber_cpu_runtime limber_codegen limber_onednn
+  PRIVATE limber_llvm)
 if(LIMBER_SANITIZE MATCHES undefined)
   # This check looks for a mark in front of each function that is called, which JIT code lacks.
-  target_compile_options(limber_cpu PRIVATE -fno-sanitize=function)
+  target_compile_options(limber_cpu_runtime PRIVATE -fno-sanitize=function)
 endif()
 limber_library(cuda kernels/cuda kernels/cuda/llvm PUBLIC limber_codegen
   PRIVATE limber_llvm ${CMAKE_DL_LIBS})

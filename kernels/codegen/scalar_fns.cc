@@ -4,6 +4,7 @@
 #include "kernels/codegen/float_ops.h"
 #include "kernels/codegen/trigonometry.h"
 #include "kernels/codegen/wide_math.h"
+#include "kernels/float_helper.h"
 #include "llvm/IR/PatternMatch.h"
 #include "support/status.h"
 

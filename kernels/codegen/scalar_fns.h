@@ -6,9 +6,6 @@
 
 namespace limber::kernels::codegen {
 
-// For what it has no instructions of its own, the CPU's code calls EvaluateFloat under this name.
-inline constexpr char kFloatHelperName[] = "limber_evaluate_float";
-
 // Applies `fn` to operands that are all scalars or all vectors of one length. `from` is the type
 // of the last operand, and `to` that of the result.
 llvm::Value* EmitScalarFn(Emitter& e, ScalarFn fn, llvm::ArrayRef<llvm::Value*> operands,

@@ -21,6 +21,7 @@ struct Target {
   std::string triple;
   std::string cpu;
   std::string features;
+  std::string tuning = {};  // The CPU to schedule instructions for, if not `cpu`.
   int vector_bits = 128;
   int vector_registers = 16;
   // Whether main memory comes faster as several streams than as one, as on Intel's cores.

@@ -1,13 +1,18 @@
+// The back end that generates code as it loads. It is implemented in llvm/.
+
 #ifndef LIMBER_KERNELS_CPU_BACKEND_H_
 #define LIMBER_KERNELS_CPU_BACKEND_H_
 
 #include <string>
 
 #include "kernels/backend.h"
-#include "kernels/cpu/llvm/jit.h"
+#include "kernels/cpu/abi.h"
 #include "kernels/object_cache.h"
 
 namespace limber::kernels::cpu {
+
+// With every feature that LLVM finds in this machine.
+const Target& HostTarget();
 
 struct CpuOptions {
   Target target = HostTarget();

@@ -9,29 +9,22 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "kernels/cpu/abi.h"
-#include "kernels/description.h"
+#include "kernels/cpu/backend.h"
+#include "kernels/cpu/binding.h"
+#include "kernels/cpu/listing.h"
+#include "kernels/object_cache.h"
 
 namespace limber::kernels::cpu {
 
-const Target& HostTarget();
+// Relocatable objects with all that is listed. Only a listing by content may use a cache that is
+// on.
+absl::StatusOr<std::vector<std::string>> CompileListing(const Listing& listing,
+                                                        const ObjectCache& cache);
 
-// These give relocatable objects. Any number of threads may call them at once.
-absl::StatusOr<std::string> CompileKernel(const Kernel& kernel, const std::string& symbol,
-                                          const Target& target);
-// `callees` has the symbol of each call's kernel.
-absl::StatusOr<std::string> CompileRegion(const Region& region, const std::string& symbol,
-                                          absl::Span<const std::string> callees,
-                                          const Target& target);
-absl::StatusOr<std::string> CompileTiles(WeightKind weights, TileGroup group, const Target& target);
-
-// Objects linked into this process by ORC. Their code lives as long as this does.
-class LinkedCode {
+// Objects linked into this process by ORC.
+class LinkedCode : public Code {
  public:
   static absl::StatusOr<std::unique_ptr<LinkedCode>> Link(absl::Span<const std::string> objects);
-  virtual ~LinkedCode() = default;
-
-  virtual absl::StatusOr<void*> Find(const std::string& symbol) = 0;
 };
 
 }  // namespace limber::kernels::cpu

@@ -1,11 +1,9 @@
 #include <unistd.h>
 
 #include <cstdlib>
-#include <cstring>
 #include <fstream>
 
-#include "kernels/codegen/scalar_fns.h"
-#include "kernels/cpu/few_rows.h"
+#include "kernels/cpu/helpers.h"
 #include "kernels/cpu/llvm/jit.h"
 #include "llvm/ExecutionEngine/Orc/LLJIT.h"
 #include "llvm/ExecutionEngine/Orc/ObjectLinkingLayer.h"
@@ -21,23 +19,6 @@ absl::Status ToStatus(llvm::Error error) {
                                      llvm::toString(std::move(error)))
                : absl::OkStatus();
 }
-
-double FloatHelper(int32_t fn, double a, double b) {
-  return EvaluateFloat(static_cast<ScalarFn>(fn), a, b);
-}
-
-int64_t Reserve(RegionHost* host, RegionMemory* slot, int64_t bytes, int64_t grows) {
-  return host->Reserve(*slot, bytes, grows != 0);
-}
-int64_t Call(RegionHost* host, int64_t call, char* const* buffers, const int64_t* buffer_bytes,
-             const int64_t* parameters) {
-  return host->Call(static_cast<int>(call), buffers, buffer_bytes, parameters);
-}
-void MultiplyFewRows(const FewRows* schedule, char* const* buffers, const int64_t* parameters,
-                     int64_t rows, int64_t goes_backwards, ThreadTeam* threads) {
-  schedule->Run({buffers, parameters, static_cast<int>(rows), goes_backwards != 0}, threads);
-}
-int64_t Poll(RegionHost* host) { return host->Poll(); }
 
 // Lists each function in the file where `perf` looks for the names of generated code.
 class PerfMapWriter : public orc::ObjectLinkingLayer::Plugin {
@@ -99,16 +80,10 @@ absl::StatusOr<std::unique_ptr<LinkedCode>> LinkedCode::Link(
   if (!created) return ToStatus(created.takeError());
   orc::LLJIT& jit = **created;
   orc::SymbolMap helpers;
-  const auto offer = [&](const char* name, auto* function) {
-    helpers[jit.mangleAndIntern(name)] = {orc::ExecutorAddr::fromPtr(function),
+  for (const auto& [name, address] : Helpers()) {
+    helpers[jit.mangleAndIntern(name)] = {orc::ExecutorAddr::fromPtr(address),
                                           llvm::JITSymbolFlags::Exported};
-  };
-  offer(codegen::kFloatHelperName, FloatHelper);
-  offer(kReserveName, Reserve);
-  offer(kCallName, Call);
-  offer(kMultiplyName, MultiplyFewRows);
-  offer(kPollName, Poll);
-  offer("memmove", std::memmove);
+  }
   RETURN_IF_ERROR(ToStatus(jit.getMainJITDylib().define(orc::absoluteSymbols(std::move(helpers)))));
   for (const std::string& object : objects) {
     RETURN_IF_ERROR(ToStatus(jit.addObjectFile(llvm::MemoryBuffer::getMemBufferCopy(object))));
