@@ -232,12 +232,43 @@ class SchedulerTest : public ::testing::Test, private kernels::LoadedKernel {
   }();
   char weights_[26] = {};
   mutable std::vector<std::string> served_;
-  vm::Scheduler scheduler_{1};
+  vm::Scheduler scheduler_{1, vm::Scheduler::Bench::kNewest};
 };
 
 TEST_F(SchedulerTest, ACrowdPicksUpThoseThatStandElsewhereInItsLoop) {
   for (const char* letters : {"cabc", "abcabc", "abcab", "bcabc"}) Add(letters);
   EXPECT_THAT(Finish(), ElementsAre("aa", "bbb", "cccc", "aaaa", "bbbb", "ccc"));
+}
+
+// Gives the most tasks that had started at once. Each is heavy, and ends when `is_done` says so.
+int RunHeavyTasks(vm::Scheduler::Bench bench, absl::FunctionRef<bool(int started)> is_done) {
+  vm::Scheduler scheduler(1, bench);
+  int started = 0;
+  int ended = 0;
+  int most = 0;
+  for (int t = 0; t < 9; ++t) {
+    const auto body = [&] {
+      most = std::max(most, ++started - ended);
+      while (scheduler.OfferTurn({.own = 1 << 30}) || !is_done(started)) {
+      }
+      ++ended;
+    };
+    EXPECT_TRUE(scheduler.Add(body).ok());
+  }
+  while (scheduler.size() > 0) scheduler.Turn();
+  return most;
+}
+
+TEST(BenchTest, OnlyAFewHeavyTasksStartUnlessTheyTakeTurns) {
+  // Each goes on for many turns after the sixth has started.
+  std::optional<vm::Clock::time_point> end;
+  const auto some_time_after_six = [&](int started) {
+    if (started >= 6 && !end) end = DeadlineAfter(0.1);
+    return end && vm::Clock::now() > *end;
+  };
+  EXPECT_EQ(RunHeavyTasks(vm::Scheduler::Bench::kNewest, some_time_after_six), 6);
+  EXPECT_EQ(RunHeavyTasks(vm::Scheduler::Bench::kInTurn, [](int started) { return started == 9; }),
+            9);
 }
 
 TEST_F(SchedulerTest, ALoneCallIsNotStarvedByACrowd) {

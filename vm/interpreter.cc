@@ -88,7 +88,17 @@ kernels::Outcome Interpreter::Dispatch(int kernel, const kernels::Launch& launch
 }
 
 Interpreter::Stop Interpreter::Poll() const {
-  if (control_.scheduler != nullptr) control_.scheduler->OfferTurn();
+  if (control_.scheduler == nullptr) return WhyToStop();
+  // A device gains from any amount of company.
+  const Appetite appetite = {stream_ == nullptr ? pool_.bytes_in_use() : 0,
+                             loaded_.constant_bytes()};
+  while (control_.scheduler->OfferTurn(appetite)) {
+    if (const Stop stop = WhyToStop(); stop != Stop::kNone) return stop;
+  }
+  return WhyToStop();
+}
+
+Interpreter::Stop Interpreter::WhyToStop() const {
   if (control_.cancelled && control_.cancelled->load(std::memory_order_relaxed))
     return Stop::kCancelled;
   if (control_.should_stop && (*control_.should_stop)(false)) return Stop::kCancelled;

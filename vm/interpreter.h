@@ -129,6 +129,7 @@ class Interpreter {
   Stop RunFunction(const Function& function);
   Stop Execute(Cursor at);
   Stop Poll() const;
+  Stop WhyToStop() const;
   absl::Status Explain(Stop stop) const;
   Stop Adopt(absl::Status status);
   absl::Span<const int64_t> ReadBlanks(Cursor& at);

@@ -52,6 +52,7 @@ absl::StatusOr<std::unique_ptr<const LoadedProgram>> LoadedProgram::Load(
   for (const Bytes& constant : loaded->host_constants_) {
     loaded->constants_.push_back(
         {nullptr, const_cast<char*>(constant.data()), static_cast<int64_t>(constant.size())});
+    loaded->constant_bytes_ += constant.size();
   }
   if (loaded->device() != nullptr) RETURN_IF_ERROR(loaded->UploadConstants());
   if (startup)

@@ -27,6 +27,7 @@ class LoadedProgram {
   bool is_on_device(int kernel) const { return kernels_.is_on_device[kernel]; }
 
   const Ref& constant(int index) const { return constants_[index]; }
+  size_t constant_bytes() const { return constant_bytes_; }
   // Where the host has the bytes of a constant on the device, or of a part of one that is not
   // empty.
   Ref OnHost(const Ref& part) const;
@@ -55,6 +56,7 @@ class LoadedProgram {
   kernels::LoadedKernels kernels_;
   std::shared_ptr<char> device_constants_;
   std::vector<Ref> constants_;
+  size_t constant_bytes_ = 0;
   std::vector<Bytes> host_constants_;  // The stored ones, and then the startup function's.
 };
 

@@ -12,6 +12,12 @@ constexpr int64_t kPatience = 32;
 
 constexpr std::chrono::microseconds kGrace(200);
 
+// None is benched among so few, who just fill a tile, or for so little memory.
+constexpr int kLeastPlayers = 6;
+constexpr size_t kCachedBytes = 8 << 20;
+// One comes off the bench this often, which is long against fetching its memory.
+constexpr int64_t kRotationNs = 16'000'000;
+
 bool HaveSameWeights(const kernels::Kernel& kernel, const kernels::Launch& a,
                      const kernels::Launch& b) {
   return std::ranges::all_of(kernel.products, [&](const kernels::Product& product) {
@@ -29,20 +35,42 @@ absl::Status Scheduler::Add(std::function<void()> body) {
   added.front().fiber = Fiber::Create(std::move(body));
   if (added.front().fiber == nullptr) return absl::ResourceExhaustedError("out of memory");
   ready_.push_back(added.begin());
-  tasks_.splice(tasks_.end(), added);
+  tasks_.splice(bench_ == Bench::kInTurn ? tasks_.begin() : tasks_.end(), added);
+  PickPlayers();
   return absl::OkStatus();
 }
 
 void Scheduler::Turn() {
   if (!ready_.empty()) return ResumeReady();
-  // Those that were paused leave the others as long as they took.
-  if (!paused_.empty() && (queues_.empty() || CoarseNanoseconds() != paused_since_))
-    return ready_.swap(paused_);
+  if (!queues_.empty() && CoarseNanoseconds() == tick_) return Serve(ChooseQueue());
+  // One that was paused has left the others until this tick, which is about as long as it took.
+  tick_ = CoarseNanoseconds();
+  PickPlayers();
+  ready_.swap(paused_);
   if (!queues_.empty()) Serve(ChooseQueue());
+}
+
+void Scheduler::PickPlayers() {
+  if (bench_ == Bench::kInTurn && !tasks_.empty() && tick_ - rotated_at_ >= kRotationNs) {
+    rotated_at_ = tick_;
+    tasks_.splice(tasks_.begin(), tasks_, std::prev(tasks_.end()));
+  }
+  int place = 0;
+  size_t bytes = 0;
+  for (Task& task : tasks_) {
+    bytes += task.appetite.own;
+    task.is_benched =
+        ++place > kLeastPlayers && bytes > std::max(task.appetite.weights, kCachedBytes);
+  }
 }
 
 void Scheduler::ResumeReady() {
   for (const TaskHandle task : ready_) {
+    if (task->is_benched && !task->has_started) {
+      paused_.push_back(task);
+      continue;
+    }
+    task->has_started = true;
     running_ = task;
     running_since_ = CoarseNanoseconds();
     overdue_at_.reset();
@@ -52,14 +80,18 @@ void Scheduler::ResumeReady() {
   if (tasks_.empty()) threads_.Dismiss();
 }
 
-// A tick may come just after a task has resumed, so it only starts the exact clock.
-void Scheduler::PauseIfOverdue() {
-  const auto now = std::chrono::steady_clock::now();
-  if (!overdue_at_) overdue_at_ = now + kGrace;
-  if (now < *overdue_at_) return;
-  if (paused_.empty()) paused_since_ = CoarseNanoseconds();
+bool Scheduler::PauseIfDue() {
+  if (!running_->is_benched) {
+    // A tick may come just after a task has resumed, so it only starts the exact clock.
+    const auto now = std::chrono::steady_clock::now();
+    if (!overdue_at_) overdue_at_ = now + kGrace;
+    if (now < *overdue_at_) return false;
+    tick_ = CoarseNanoseconds();
+    PickPlayers();
+  }
   paused_.push_back(running_);
   running_->fiber->Suspend();
+  return running_->is_benched;
 }
 
 kernels::Outcome Scheduler::Run(const kernels::Kernel& kernel, const kernels::LoadedKernel& code,
@@ -99,7 +131,7 @@ void Scheduler::Serve(QueueHandle queue) {
     for (kernels::Share& share : queue->shares) share.outcome = kernels::Outcome::kOutOfMemory;
   }
   for (int t = 0; t < Count(queue->tasks); ++t) queue->tasks[t]->outcome = queue->shares[t].outcome;
-  ready_ = queue->tasks;
+  ready_.insert(ready_.end(), queue->tasks.begin(), queue->tasks.end());
   queue->tasks.clear();
   queue->shares.clear();
   spare_queues_.splice(spare_queues_.begin(), queues_, queue);

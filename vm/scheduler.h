@@ -4,6 +4,9 @@
 // The product that most are waiting for goes first. A crowd that goes round a loop thus picks up
 // those that stand anywhere in it, and newcomers gather until they are a crowd. Nothing is padded
 // or masked, and any control flow works.
+//
+// Once the tasks' own memory outweighs the weights, as attention caches soon do, more company saves
+// little and spoils the cache. Some are then benched.
 
 #ifndef LIMBER_VM_SCHEDULER_H_
 #define LIMBER_VM_SCHEDULER_H_
@@ -22,11 +25,23 @@
 
 namespace limber::vm {
 
+// What a task reads from step to step, in bytes.
+struct Appetite {
+  size_t own = 0;
+  size_t weights = 0;
+};
+
 // One thread may use it.
 class Scheduler {
  public:
+  // Who is benched when some must be.
+  enum class Bench : uint8_t {
+    kNewest,  // They do not even start, and so take no memory.
+    kInTurn,  // No task waits long for another.
+  };
+
   // Its kernels use at most this many threads, or for 0 all the cores.
-  explicit Scheduler(int threads) : threads_(threads) {}
+  Scheduler(int threads, Bench bench) : bench_(bench), threads_(threads) {}
 
   // The tasks that have not ended. All must have before it is destroyed.
   int size() const { return Count(tasks_); }
@@ -40,15 +55,20 @@ class Scheduler {
   // Runs a kernel, after any wait for others that call it with the same weights.
   kernels::Outcome Run(const kernels::Kernel& kernel, const kernels::LoadedKernel& code,
                        const kernels::Launch& launch);
-  // Lets the others go on if it has kept them waiting for a few milliseconds.
-  void OfferTurn() {
-    if (CoarseNanoseconds() != running_since_) PauseIfOverdue();
+  // Lets the others go on if it has kept them waiting for a few milliseconds, or is benched. Gives
+  // true if it still is: it should then look at its deadline, and offer again.
+  bool OfferTurn(const Appetite& appetite) {
+    running_->appetite = appetite;
+    return (running_->is_benched || CoarseNanoseconds() != running_since_) && PauseIfDue();
   }
 
  private:
   struct Task {
     std::unique_ptr<Fiber> fiber;
     kernels::Outcome outcome = kernels::Outcome::kDone;  // Of the product that it waited for.
+    Appetite appetite;
+    bool is_benched = false;
+    bool has_started = false;
   };
   using TaskHandle = std::list<Task>::iterator;
 
@@ -61,20 +81,23 @@ class Scheduler {
   };
   using QueueHandle = std::list<Queue>::iterator;
 
-  void PauseIfOverdue();
+  bool PauseIfDue();
+  void PickPlayers();
   void ResumeReady();
   QueueHandle ChooseQueue();
   void Serve(QueueHandle queue);
 
+  const Bench bench_;
   kernels::ThreadTeam threads_;
-  std::list<Task> tasks_;
+  std::list<Task> tasks_;  // Those at the front are the last to be benched.
+  int64_t rotated_at_ = 0;
   TaskHandle running_;
   int64_t running_since_ = 0;  // By the coarse clock.
   std::optional<std::chrono::steady_clock::time_point> overdue_at_;
   // These two have room for all tasks.
   std::vector<TaskHandle> ready_;
   std::vector<TaskHandle> paused_;
-  int64_t paused_since_ = 0;
+  int64_t tick_ = 0;         // Those that are paused wait for the next.
   std::list<Queue> queues_;  // The oldest first.
   std::list<Queue> spare_queues_;
   int64_t products_ = 0;

@@ -28,8 +28,9 @@ struct Job {
 class CallQueue {
  public:
   // The options must be valid.
-  explicit CallQueue(const TogetherOptions& options)
-      : most_running_(options.together), scheduler_(options.threads) {}
+  explicit CallQueue(const TogetherOptions& options,
+                     vm::Scheduler::Bench bench = vm::Scheduler::Bench::kNewest)
+      : most_running_(options.together), scheduler_(options.threads, bench) {}
 
   bool empty() const { return by_session_.empty(); }
   void Add(Job job);
