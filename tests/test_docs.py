@@ -1,3 +1,4 @@
+import json
 import os
 import re
 
@@ -29,6 +30,15 @@ def test_the_relay_manual_runs(text, run, tmp_path):
         .run(*(f"--input={i}" for i in inputs))
         .stdout.endswith(ending)
     )
+
+
+def test_the_recipe_generates_what_transformers_does(monkeypatch):
+    monkeypatch.chdir(ROOT / "tests/exports")
+    page = (ROOT / "docs/streaming.md").read_text()
+    names = {}
+    exec(re.search(r"## Generating text.*?```python\n(.*?)```", page, re.S)[1], names)
+    for prompt, answer in json.loads((ROOT / "tests/exports/t5/generated.json").read_text()):
+        assert names["generate"](prompt) == answer
 
 
 def test_the_tour_shows_what_the_tools_print(compile_onnx, rng):
