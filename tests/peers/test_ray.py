@@ -54,16 +54,38 @@ def test_no_row_is_lost_with_a_worker(cluster, model):
         np.testing.assert_array_equal(row[model.outputs[0].name], model(texts[row["id"]]))
 
 
-def test_the_manual_serves_a_model(cluster, model, tmp_path, monkeypatch):
+def test_rows_of_any_shape_start_from_the_first_state(cluster, compile_onnx):
+    graph = """g (float[n] x, float sum) => (float y, float total, float next) {
+      y = Add(x, sum) \n total = ReduceSum<keepdims=0>(y) \n next = Identity(total) }"""
+    model = limber.load(compile_onnx(graph, "--state=sum=next").path)
+    # Some batches have rows of one length, and others of many.
+    rows = [
+        {"n": n, "x": np.ones(n, "f"), "odd": n % 2 or None} for n in [3] * 20 + list(range(1, 21))
+    ]
+    dataset = ray.data.from_items(rows, override_num_blocks=2)
+    results = limber.ray.infer(dataset, model, together=2).take_all()
+    assert sorted(row["n"] for row in results) == sorted(row["n"] for row in rows)
+    for row in results:
+        assert (list(row["y"]), row["total"]) == ([1] * row["n"], row["n"])
+        assert repr(row["odd"]) == repr(row["n"] % 2 or None)
+
+
+def test_the_manual_serves_a_state_for_each_caller(cluster, compile_onnx, tmp_path, monkeypatch):
     from ray import serve
 
-    model.save(tmp_path / "dates.vmexe")
+    graph = "g (float x, float sum) => (float y, float next) { next = Add(x, sum) y = Neg(next) }"
+    compile_onnx(graph, "--state=sum=next")
     monkeypatch.chdir(tmp_path)
     code = re.search(
-        r"```python\n(from ray import serve.*?)```", (ROOT / "docs/python.md").read_text(), re.S
+        r"```python\n(from collections import.*?)```", (ROOT / "docs/python.md").read_text(), re.S
     )
     serve.start(proxy_location="Disabled")
     names = {}
     exec(code[1], names)
-    assert names["handle"].remote("jul 4 1976").result() == "1976-07-04"
+    handle = names["handle"]
+    for step in 1, 2, 3:
+        replies = [handle.feed.remote(caller, {"x": caller}) for caller in range(8)]
+        assert [reply.result()["y"] for reply in replies] == [-step * caller for caller in range(8)]
+    handle.hang_up.remote(5).result()
+    assert handle.feed.remote(5, {"x": 1}).result()["y"] == -1
     serve.shutdown()
