@@ -6,7 +6,7 @@ import warnings
 
 import torch
 
-from bench import against_jax, costs, from_python, ops, recursion, speed
+from bench import against_jax, costs, from_python, ops, recursion, speed, streams, together
 
 SUITES = {
     suite.__name__: suite
@@ -22,6 +22,8 @@ SUITES = {
         costs.memory,
         recursion.relay,
         from_python.python,
+        streams.streams,
+        together.together,
     )
 }
 

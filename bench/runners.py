@@ -50,18 +50,24 @@ def forget_inner_shapes(graph: onnx.GraphProto) -> None:
         forget_inner_shapes(body)
 
 
-def onnxruntime_peer(trial: Trial, threads: int, file: str = "model.onnx") -> Run:
+def onnxruntime_session(path: Path, inputs: Arrays, threads: int) -> onnxruntime.InferenceSession:
+    """One that runs on these inputs."""
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    names = list(trial.expected)
     try:
-        session = onnxruntime.InferenceSession(str(trial.folder / file), options)
-        session.run(names, trial.inputs)
+        session = onnxruntime.InferenceSession(str(path), options)
+        session.run(None, inputs)
     except Exception:
-        model = onnx.load(trial.folder / file)
+        model = onnx.load(path)
         forget_inner_shapes(model.graph)
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return session
+
+
+def onnxruntime_peer(trial: Trial, threads: int, file: str = "model.onnx") -> Run:
+    session = onnxruntime_session(trial.folder / file, trial.inputs, threads)
+    names = list(trial.expected)
     return lambda: dict(zip(names, session.run(names, trial.inputs), strict=True))
 
 
