@@ -1,9 +1,12 @@
 """Needs PyTorch, so `./dev check-packages` runs it, on two versions."""
 
+import warnings
+
 import limber
 import numpy as np
 import pytest
 import torch
+import transformers
 from torch import nn
 
 from bench import workloads
@@ -105,3 +108,329 @@ def test_the_compiler_s_warnings_come_through():
         limber.from_torch(
             Squeezes().eval(), torch.ones(2, 1), dynamic={"x": {0: "n"}}, check=torch.ones(3, 1)
         )
+
+
+IDS = {"input_ids": {0: "batch", 1: "length"}}
+SHAPES = [(1, 1), (1, 2), (1, 5), (3, 4), (2, 23)]
+
+
+def without_warnings(*arguments, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        return limber.from_torch(*arguments, **options)
+
+
+def test_mamba_runs_at_any_length():
+    config = transformers.MambaConfig(
+        vocab_size=12, hidden_size=16, state_size=4, num_hidden_layers=2, initializer_range=0.5
+    )
+    module = transformers.MambaForCausalLM(config).eval()
+    model = without_warnings(module, torch.randint(12, (2, 6)), dynamic=IDS)
+    for shape in SHAPES:
+        ids = torch.randint(12, shape)
+        np.testing.assert_allclose(model(ids), module(ids).logits, atol=1e-3)
+
+
+class T5(nn.Module):
+    END, LIMIT = 1, 9
+
+    def __init__(self):
+        super().__init__()
+        sizes = {"d_model": 16, "d_kv": 8, "d_ff": 32, "num_layers": 2, "num_heads": 2}
+        config = transformers.T5Config(
+            vocab_size=8, decoder_start_token_id=0, initializer_factor=3.0, **sizes
+        )
+        self.t5 = transformers.T5ForConditionalGeneration(config)
+        # Tied to the embedding, the head would only repeat the token that it was given.
+        self.t5.lm_head = nn.Linear(16, 8, bias=False)
+
+
+class T5Generates(T5):
+    def forward(self, input_ids):
+        return self.t5.generate(input_ids, max_new_tokens=self.LIMIT)
+
+
+class T5SearchesBeams(T5):
+    def forward(self, input_ids):
+        return self.t5.generate(input_ids, max_new_tokens=self.LIMIT, num_beams=2)
+
+
+class T5WithCache(T5):
+    def forward(self, input_ids):
+        memory = self.t5.encoder(input_ids=input_ids)
+        token, cache, said = torch.zeros_like(input_ids[:, :1]), None, []
+        for _ in range(self.LIMIT):
+            step = self.t5(encoder_outputs=memory, decoder_input_ids=token, past_key_values=cache)
+            token, cache = step.logits[:, -1:].argmax(-1), step.past_key_values
+            said.append(token)
+            if (token == self.END).all():
+                break
+        return torch.cat(said, 1)
+
+
+class T5WithoutCache(T5):
+    def forward(self, input_ids):
+        memory = self.t5.encoder(input_ids=input_ids)
+        said = torch.zeros_like(input_ids[:, :1])
+        while said.shape[1] <= self.LIMIT and not (said == self.END).any():
+            step = self.t5(encoder_outputs=memory, decoder_input_ids=said, use_cache=False)
+            said = torch.cat([said, step.logits[:, -1:].argmax(-1)], 1)
+        return said
+
+
+@pytest.mark.parametrize("kind", [T5Generates, T5SearchesBeams, T5WithCache, T5WithoutCache])
+def test_t5_generates_until_it_ends(kind):
+    module = kind().eval()
+    texts = [torch.randint(2, 8, shape) for shape in SHAPES * 8]
+    expected = [module(text) for text in texts]
+    lengths = [said.shape[1] for said in expected]
+    assert len(set(lengths)) > 1
+    # The example never comes to the end token.
+    model = without_warnings(module, texts[np.argmax(lengths)], dynamic=IDS)
+    for text, said in zip(texts, expected, strict=True):
+        np.testing.assert_array_equal(model(text), said)
+
+
+def test_llama_goes_on_from_a_prompt():
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}
+    config = transformers.LlamaConfig(
+        vocab_size=8, num_hidden_layers=1, initializer_range=0.5, pad_token_id=0, **sizes
+    )
+
+    class Continues(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.llama = transformers.LlamaForCausalLM(config)
+
+        def forward(self, input_ids):
+            mask = torch.ones_like(input_ids)
+            return self.llama.generate(input_ids, attention_mask=mask, max_new_tokens=6)
+
+    module = Continues().eval()
+    model = without_warnings(module, torch.randint(3, 8, (8, 5)), dynamic=IDS)
+    for shape in SHAPES * 3:
+        ids = torch.randint(3, 8, shape)
+        np.testing.assert_array_equal(model(ids), module(ids))
+
+
+class Unscriptable(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.functions = {"only": function}
+
+    def forward(self, x):
+        return self.functions["only"](x)
+
+
+def over_rows(x):
+    h, seen = torch.zeros(3), []
+    for row in x:
+        h = torch.tanh(h + row)
+        seen.append(h)
+    return torch.stack(seen, dim=-1), h
+
+
+def backwards_in_twos(x):
+    h = torch.ones(3)
+    for t in range(len(x) - 1, 0, -2):
+        h = h * 0.5 + x[t] * t
+    return h
+
+
+def zipped(x):
+    total = torch.zeros(3)
+    for i, (a, b) in enumerate(zip(x[1:], reversed(x.t().unbind(1)), strict=False)):
+        total = total + i * a * b
+    return total + x[0]
+
+
+def in_place(x):
+    result, h = torch.zeros_like(x), torch.zeros(3)
+    for t in range(x.size(0)):
+        h += x[t]
+        result[t] = h
+    return result
+
+
+def nested(x):
+    sums = []
+    for i in range(x.size(0)):
+        total = x[0]
+        for j in range(i + 4):
+            total = total * 0.9 + x[i] * j
+        sums.append(total)
+    return torch.stack(sums)
+
+
+def swaps(x):
+    first = a = b = x[0]
+    for row in x:
+        a, b = b, a * 0.5 + row
+    return a, b, first
+
+
+def differs_at_first(x):
+    state = {"h": None}
+    for row in x:
+        state["h"] = row if state["h"] is None else torch.maximum(state["h"] * 0.9, row)
+    return state["h"]
+
+
+def breaks_in_the_middle(x):
+    h = torch.zeros(3)
+    for t in range(x.size(0)):
+        h = h + x[t]
+        if h.sum().item() > 9:
+            break
+        h = h * 0.95
+    return h, t
+
+
+def counts(x):
+    steps, total = 0, torch.zeros(())
+    while steps < len(x) and x[steps, 0] < 0.9:
+        total = total + x[steps].sum()
+        steps += 1
+    return total, torch.as_tensor(steps)
+
+
+def sets_a_flag(x):
+    said, done = [x[0]], False
+    while not done and len(said) < 12:
+        said.append(said[-1] + x.mean(0))
+        if said[-1].max() > 4:
+            done = True
+    return torch.stack(said)
+
+
+def one_after_another(x):
+    seen, h = [], x[0]
+    for row in x:
+        h = h * row
+        seen.append(h)
+    for row in x:
+        h = h + row
+        seen.append(h)
+    return torch.cat(seen)
+
+
+ROWS = {"x": {0: "rows"}}
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        over_rows,
+        backwards_in_twos,
+        zipped,
+        in_place,
+        nested,
+        swaps,
+        differs_at_first,
+        breaks_in_the_middle,
+        counts,
+        sets_a_flag,
+        one_after_another,
+    ],
+)
+def test_a_python_loop_is_kept(function):
+    code = function.__code__
+    model = without_warnings(Unscriptable(function).eval(), torch.rand(9, 3) / 4, dynamic=ROWS)
+    assert function.__code__ is code
+    for rows in (1, 2, 3, 4, 17, 40):
+        for x in (torch.rand(rows, 3), torch.rand(rows, 3) * 8):
+            got, expected = model(x), function(x)
+            pairs = zip(got, expected, strict=True) if isinstance(got, tuple) else [(got, expected)]
+            for have, want in pairs:
+                np.testing.assert_allclose(have, np.asarray(want), 1e-4, 1e-5, strict=True)
+
+
+def test_a_loop_that_ends_before_it_has_a_result_is_an_error():
+    def halves(x):
+        last = -1
+        while x.max() > 1:
+            last, x = x.max(), x / 2
+        return last
+
+    model = without_warnings(Unscriptable(halves).eval(), torch.tensor([100.0]))
+    assert model([5.0]) == 1.25
+    with pytest.raises(limber.Error, match="ended before its results were tensors"):
+        model([0.5])
+
+
+def copies(x):
+    result = torch.zeros_like(x)
+    result.copy_(x[0])
+    result[0] = x[-1]
+    return result
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        copies,
+        lambda x: (x - 5) // 2,
+        lambda x: torch.full((x.size(0), 2), x.size(0) > 10) | True & torch.full((2,), False),
+        lambda x: torch.isin(x, x[0], invert=True),
+        lambda x: torch.take_along_dim(x, x[:1] % 3, -1),
+        lambda x: torch.tensor(1).add_(x.sum()),
+        lambda x: torch.tensor_split(x, [x.size(0) - 2])[1],
+    ],
+)
+def test_what_the_tracer_gets_wrong_is_spelled_otherwise(function, monkeypatch):
+    monkeypatch.delitem(limber._torch.EXPORTERS, "dynamo")
+    model = limber.from_torch(Unscriptable(function).eval(), torch.randint(9, (9, 3)), dynamic=ROWS)
+    x = torch.randint(9, (20, 3))
+    np.testing.assert_array_equal(model(x), function(x))
+
+
+def comprehension(x):
+    return torch.stack([x[t] * t for t in range(x.size(0))])
+
+
+def alternates(x):
+    h = x[0]
+    for t in range(x.size(0)):
+        h = h + x[t] if t % 2 else h * x[t]
+    return h
+
+
+def reverses_its_list(x):
+    seen = []
+    for row in x:
+        seen.append(row.exp())
+    return torch.stack(seen[::-1])
+
+
+def branches(x):
+    return x + 1 if x.size(0) > 10 else x
+
+
+@pytest.mark.parametrize(
+    ("function", "line", "hint"),
+    [
+        (comprehension, "return torch.stack([x[t] * t", "in place of a comprehension"),
+        (alternates, "for t in range(x.size(0)):", "make its iterations alike"),
+        (reverses_its_list, "for row in x:", "torch.cat of whole lists"),
+        (branches, "return x + 1 if", "torch.where"),
+    ],
+)
+def test_a_refusal_names_the_construct_in_a_few_lines(function, line, hint):
+    with pytest.raises(limber.Error) as refusal:
+        limber.from_torch(Unscriptable(function).eval(), torch.rand(9, 3), dynamic=ROWS)
+    lines = str(refusal.value).splitlines()
+    assert lines[1].startswith(f"  {__file__}:") and line in lines[1]
+    assert hint in lines[2]
+    assert len(lines) <= 16
+
+
+def test_a_lost_condition_is_a_warning_though_the_outputs_agree():
+    def returns_early(x):
+        for _ in range(5):
+            x = x * 2
+            if x.max() > 1000:
+                return x
+        return x
+
+    with pytest.warns(UserWarning, match=r"for _ in range\(5\):\n.*`if condition: break`"):
+        limber.from_torch(Unscriptable(returns_early).eval(), torch.rand(9, 3), dynamic=ROWS)

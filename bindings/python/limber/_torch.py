@@ -1,12 +1,14 @@
 """From a PyTorch module to an executable that has been checked at a second shape."""
 
+import contextlib
 import inspect
 import tempfile
+import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -14,23 +16,40 @@ from limber._compile import compile
 from limber._native import Executable
 from limber._values import Error
 
+if TYPE_CHECKING:
+    from limber._torch_tracing import Tracing
+
 Axes = Mapping[int, str]
+
+MAX_OWN_LINES = 4
+MAX_WIDTH = 200
 
 
 @dataclass
 class Export:
     module: Any
+    flat: Any  # The module, giving a tuple of tensors.
+    tracing: "Tracing"
     examples: tuple[Any, ...]
     axes: dict[str, Axes]  # For each input, in order.
     outputs: list[str]
 
 
+class NothingToDo(Exception):
+    """An exporter would do just what another does."""
+
+
 def through_torchscript(export: Export, module: Any, path: Path) -> None:
     import torch
 
-    names = {"input_names": list(export.axes), "output_names": export.outputs}
     torch.onnx.export(
-        module, export.examples, path, dynamo=False, dynamic_axes=export.axes, **names
+        module,
+        export.examples,
+        path,
+        dynamo=False,
+        input_names=list(export.axes),
+        output_names=export.outputs,
+        dynamic_axes=export.axes,
     )
 
 
@@ -41,8 +60,14 @@ def by_scripting(export: Export, path: Path) -> None:
     through_torchscript(export, script(export.module), path)
 
 
+def by_tracing_loops(export: Export, path: Path) -> None:
+    if not export.tracing.rewrites.codes:
+        raise NothingToDo
+    export.tracing.export_with_loops(lambda module: through_torchscript(export, module, path), path)
+
+
 def by_tracing(export: Export, path: Path) -> None:
-    through_torchscript(export, export.module, path)
+    through_torchscript(export, export.flat, path)
 
 
 def by_dynamo(export: Export, path: Path) -> None:
@@ -52,13 +77,13 @@ def by_dynamo(export: Export, path: Path) -> None:
 
     with translations() as table:
         torch.onnx.export(
-            export.module,
+            export.flat,
             export.examples,
             path,
             dynamo=True,
             input_names=list(export.axes),
             output_names=export.outputs,
-            dynamic_shapes=tuple(dict(axes) or None for axes in export.axes.values()),
+            dynamic_shapes=(tuple(dict(axes) or None for axes in export.axes.values()),),
             custom_translation_table=table,
             # Its optimiser trusts the shapes that are declared inside loops.
             optimize=False,
@@ -66,21 +91,28 @@ def by_dynamo(export: Export, path: Path) -> None:
         )
 
 
-# Scripting keeps Python's loops. Tracing keeps the length of a library RNN open, which dynamo does
-# not. Dynamo alone knows torch.while_loop and torch.cond.
+# Scripting keeps Python's loops and branches, but reads only a part of the language. Tracing keeps
+# the length of a library RNN open, which dynamo does not. Dynamo alone knows torch.while_loop and
+# torch.cond.
 EXPORTERS: dict[str, Callable[[Export, Path], None]] = {
     "scripting": by_scripting,
+    "tracing with loops": by_tracing_loops,
     "tracing": by_tracing,
     "dynamo": by_dynamo,
 }
 
 
-def flatten(result: Any) -> Iterator[np.ndarray]:
+def leaves(result: Any) -> Iterator[Any]:
+    """The tensors and numbers of a result. Other objects, such as a cache, are left out."""
     if isinstance(result, Mapping | list | tuple):
         for part in result.values() if isinstance(result, Mapping) else result:
-            yield from flatten(part)
-    elif result is not None:
-        yield np.asarray(result.cpu() if hasattr(result, "cpu") else result)
+            yield from leaves(part)
+    elif isinstance(result, int | float) or hasattr(result, "dtype"):
+        yield result
+
+
+def flatten(result: Any) -> list[np.ndarray]:
+    return [np.asarray(leaf.cpu() if hasattr(leaf, "cpu") else leaf) for leaf in leaves(result)]
 
 
 def resized(
@@ -129,7 +161,7 @@ def require_device(target: Literal["cpu", "cuda"], folder: str) -> None:
 
 def compare(model: Executable, inputs: Sequence[Any], expected: list[np.ndarray]) -> None:
     shapes = [list(tensor.shape) for tensor in inputs]
-    got = list(flatten(model(*(tensor.cpu() for tensor in inputs))))
+    got = flatten(model(*(tensor.cpu() for tensor in inputs)))
     if [array.shape for array in got] != [array.shape for array in expected]:
         raise Error(
             f"for inputs of {shapes} it gives {[list(array.shape) for array in got]}, "
@@ -156,6 +188,49 @@ def input_names(module: Any, count: int) -> list[str]:
     return [*names, *(f"input_{i}" for i in range(len(names), count))][:count]
 
 
+def summarize(error: BaseException) -> str:
+    """An exporter's error can run to hundreds of lines, of which the first says most."""
+    lines = str(error.__cause__ or error).strip().splitlines() or [type(error).__name__]
+    shown = lines[: MAX_OWN_LINES if isinstance(error, Error) else 1]
+    return "\n    ".join(textwrap.shorten(line, MAX_WIDTH) for line in shown)
+
+
+def first_that_agrees(
+    export: Export,
+    trials: Sequence[tuple[Any, ...]],
+    expected: Sequence[list[np.ndarray]],
+    target: Literal["cpu", "cuda"],
+    folder: str,
+) -> tuple[Executable, list[str]]:
+    """Gives the executable, and what its user should be warned of."""
+    failures = []
+    for name, write in EXPORTERS.items():
+        path = Path(folder, "model.onnx")
+        try:
+            write(export, path)
+            with warnings.catch_warnings(record=True) as reports:
+                warnings.simplefilter("always")
+                model = compile(path, target=target)
+            # An exporter leaves out the inputs that are not used.
+            used = [list(export.axes).index(port.name) for port in model.inputs]
+            for inputs, outputs in zip(trials, expected, strict=True):
+                compare(model, [inputs[i] for i in used], outputs)
+        except NothingToDo:
+            continue
+        except Exception as error:  # Exporters raise errors of every type.
+            failures.append(f"\n  by {name}: {summarize(error)}")
+            continue
+        notes = [str(report.message) for report in reports]
+        if write in (by_tracing_loops, by_tracing):
+            notes += export.tracing.unrolled(has_loops=write is by_tracing_loops)
+        return model, notes
+    summary = "no exporter gives a model that agrees with PyTorch at both shapes:"
+    with contextlib.suppress(Exception):  # A module that cannot be traced has no such cause.
+        if cause := export.tracing.explain(trials[-1]):
+            summary = f"{cause}\n{summary}"
+    raise Error(summary + "".join(failures))
+
+
 def from_torch(
     module: Any,
     examples: Any,
@@ -175,6 +250,9 @@ def from_torch(
     def as_tuple(tensors: Any) -> tuple[Any, ...]:
         return (tensors,) if isinstance(tensors, torch.Tensor) else tuple(tensors)
 
+    def as_tensor(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, torch.Tensor) else torch.as_tensor(leaf)
+
     examples = as_tuple(examples)
     if not all(isinstance(example, torch.Tensor) for example in examples):
         raise Error("each example must be a tensor; wrap the module to fix its other arguments")
@@ -184,34 +262,22 @@ def from_torch(
     if module.training:
         raise Error("the module is in training mode\n  hint: pass module.eval()")
 
-    failures = []
-    with torch.no_grad(), tempfile.TemporaryDirectory() as folder:
+    with (
+        warnings.catch_warnings(record=True),
+        torch.no_grad(),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        from limber._torch_tracing import Calling, Tracing
+
         require_device(target, folder)
         if check is None:
             check = second_shape(module, examples, list(axes.values()))
         trials = [examples, as_tuple(check)]
-        expected = [list(flatten(module(*inputs))) for inputs in trials]
-        export = Export(module, examples, axes, [f"output_{i}" for i in range(len(expected[0]))])
-        for name, write in EXPORTERS.items():
-            path = Path(folder, f"{name}.onnx")
-            try:
-                with warnings.catch_warnings():
-                    warnings.simplefilter("ignore")
-                    write(export, path)
-                with warnings.catch_warnings(record=True) as reports:
-                    warnings.simplefilter("always")
-                    model = compile(path, target=target)
-                # An exporter leaves out the inputs that are not used.
-                used = [list(axes).index(port.name) for port in model.inputs]
-                for inputs, outputs in zip(trials, expected, strict=True):
-                    compare(model, [inputs[i] for i in used], outputs)
-            except Exception as error:  # Exporters raise errors of every type.
-                lines = str(error.__cause__ or error).strip().splitlines() or [type(error).__name__]
-                failures.append(f"\n  by {name}: " + "\n    ".join(lines[:6]))
-            else:
-                for report in reports:
-                    warnings.warn(report.message, stacklevel=2)
-                return model
-    raise Error(
-        "no exporter gives a model that agrees with PyTorch at both shapes:" + "".join(failures)
-    )
+        expected = [flatten(module(*inputs)) for inputs in trials]
+        outputs = [f"output_{i}" for i in range(len(expected[0]))]
+        flat = Calling(module, lambda *inputs: tuple(map(as_tensor, leaves(module(*inputs)))))
+        export = Export(module, flat, Tracing(flat, examples), examples, axes, outputs)
+        model, reports = first_that_agrees(export, trials, expected, target, folder)
+    for report in reports:
+        warnings.warn(report, stacklevel=2)
+    return model
