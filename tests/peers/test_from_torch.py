@@ -1,5 +1,9 @@
 """Needs PyTorch, so `./dev check-packages` runs it, on two versions."""
 
+import logging
+import os
+import subprocess
+import sys
 import warnings
 
 import limber
@@ -434,3 +438,47 @@ def test_a_lost_condition_is_a_warning_though_the_outputs_agree():
 
     with pytest.warns(UserWarning, match=r"for _ in range\(5\):\n.*`if condition: break`"):
         limber.from_torch(Unscriptable(returns_early).eval(), torch.rand(9, 3), dynamic=ROWS)
+
+
+NOISY = """
+import ctypes, logging, os, sys, warnings
+import limber, torch
+
+class Noisy(torch.nn.Module):
+    def forward(self, x):
+        print("Python")
+        os.write(2, b"a descriptor")
+        ctypes.CDLL(None).printf(b"C's buffer")
+        warnings.warn("a warning")
+        logging.error("a record")
+        return torch.special.airy_ai(x)  # No exporter has it.
+
+print("before")
+try:
+    limber.from_torch(Noisy().eval(), torch.ones(3))
+except limber.Error:
+    print("after")
+    logging.error("after")
+"""
+
+
+def test_nothing_of_the_exporters_output_gets_through(tmp_path):
+    (tmp_path / "noisy.py").write_text(NOISY)
+    path = os.pathsep.join(sys.path)
+    done = subprocess.run(
+        [sys.executable, tmp_path / "noisy.py"],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PYTHONPATH": path},
+    )
+    assert (done.stdout, done.stderr) == ("before\nafter\n", "ERROR:root:after\n")
+
+
+def test_streams_and_handlers_of_python_s_own_stay_quiet(capsys, caplog):
+    def talks(x):
+        print("a line")
+        logging.error("a record")
+        return x + 1
+
+    limber.from_torch(Unscriptable(talks).eval(), torch.ones(3))
+    assert (capsys.readouterr().out, caplog.records) == ("", [])

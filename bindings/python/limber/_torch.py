@@ -14,6 +14,7 @@ import numpy as np
 
 from limber._compile import compile
 from limber._native import Executable
+from limber._quiet import quiet
 from limber._values import Error
 
 if TYPE_CHECKING:
@@ -262,11 +263,7 @@ def from_torch(
     if module.training:
         raise Error("the module is in training mode\n  hint: pass module.eval()")
 
-    with (
-        warnings.catch_warnings(record=True),
-        torch.no_grad(),
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    with quiet(), torch.no_grad(), tempfile.TemporaryDirectory() as folder:
         from limber._torch_tracing import Calling, Tracing
 
         require_device(target, folder)
