@@ -2,6 +2,7 @@
 #include <iostream>
 
 #include "CLI/CLI.hpp"
+#include "bindings/cli/size_constraints.h"
 #include "bindings/cli/tool.h"
 #include "kernels/cuda/llvm/ptx.h"
 #include "kernels/cuda/mapping.h"
@@ -63,9 +64,34 @@ void PrintSignature(const Signature& whole) {
     }
     std::cout << "\n";
   }
-  if (!signature.constraints.empty()) std::cout << "constraints\n";
-  for (const std::string& constraint : signature.constraints)
-    std::cout << "  " << Printable(constraint) << "\n";
+}
+
+void PrintSection(const char* title, const std::vector<std::string>& lines) {
+  if (!lines.empty()) std::cout << title << "\n";
+  for (const std::string& line : lines) std::cout << "  " << line << "\n";
+}
+
+std::vector<std::string> Describe(const vm::Metadata& metadata) {
+  std::vector<std::string> lines;
+  const auto add = [&](absl::string_view name, absl::string_view text) {
+    // A vocabulary may be among the properties.
+    constexpr size_t kMaxShown = 200;
+    lines.push_back(absl::StrCat(name, ": ", Printable(text.substr(0, kMaxShown))));
+    if (text.size() > kMaxShown) absl::StrAppend(&lines.back(), "... (", text.size(), " bytes)");
+  };
+  const std::pair<const char*, std::string> fields[] = {
+      {"producer", metadata.producer},
+      {"producer version", metadata.producer_version},
+      {"domain", metadata.domain},
+      {"version", metadata.version ? absl::StrCat(*metadata.version) : ""},
+      {"description", metadata.description},
+      {"graph", metadata.graph_name},
+      {"graph description", metadata.graph_description}};
+  for (const auto& [name, text] : fields) {
+    if (!text.empty()) add(name, text);
+  }
+  for (const auto& [name, text] : metadata.properties) add(Quoted(name), text);
+  return lines;
 }
 
 absl::Status WritePtx(const vm::Program& program, const std::string& folder) {
@@ -97,6 +123,8 @@ absl::Status Run(const Flags& flags) {
     return absl::OkStatus();
   }
   PrintSignature(program.signature);
+  PrintSection("constraints", SizeConstraints(program));
+  if (program.metadata) PrintSection("metadata", Describe(*program.metadata));
   size_t constant_bytes = 0;
   size_t code_bytes = 0;
   for (const Bytes& constant : program.constants) constant_bytes += constant.size();
