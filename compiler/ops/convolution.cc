@@ -15,14 +15,12 @@
 namespace limber::ops {
 namespace {
 
-constexpr int64_t kMaxMatMuls = 16;
 // Shorter runs of bytes are not worth a product each.
 constexpr int64_t kLeastByteDepth = 32;
 // Beside deeper products, a transpose of the result hardly counts.
 constexpr int64_t kMaxCopiedDepth = 32;
 constexpr int64_t kMaxExactTerms = (1 << 24) / 255 / 255;
-// A depthwise filter's vectors run along its channels or along its lines, if they are this long.
-constexpr int64_t kMinVectorChannels = 4;
+// A depthwise filter's vectors can run along lines that are this long.
 constexpr int64_t kMinVectorPositions = 16;
 
 void CheckShapes(Tensor x, Tensor weights, const Window& window, int64_t groups) {

@@ -7,6 +7,11 @@
 
 namespace limber::ops {
 
+// A convolution is written as a sum of at most this many matmuls.
+inline constexpr int64_t kMaxMatMuls = 16;
+// A depthwise filter's vectors can run along this many channels.
+inline constexpr int64_t kMinVectorChannels = 4;
+
 // `weights` are [filters, channels / groups, kernel...].
 Tensor Convolve(Tensor x, Tensor weights, const Window& window, int64_t groups);
 
