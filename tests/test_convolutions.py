@@ -25,6 +25,25 @@ def is_routine(model):
     return "\n  convolution\n" in model.inspect("--kernels")
 
 
+def biased_layer(compile_onnx, rng, groups, channels, filters, kernel, window):
+    """One Conv, and a function that compares it with NumPy on an input of given sizes."""
+    w, b = floats(rng, groups * filters, channels, *kernel), floats(rng, groups * filters)
+    attributes = ", ".join(f"{name}={value}" for name, value in window.items())
+    model = compile_onnx(
+        f"""g (float[n, {groups * channels}, {", ".join("dhw"[: len(kernel)])}] x) => (float y) {{
+          y = Conv<{attributes}, group={groups}>(x, w, b) }}""",
+        w=w,
+        b=b,
+    )
+
+    def check(batch, sizes):
+        x = floats(rng, batch, groups * channels, *sizes)
+        y = convolve(x, w, groups, **window) + b.reshape(-1, *[1] * len(kernel))
+        compare(model(x=x), {"y": y.astype("f")})
+
+    return model, check
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_narrow_groups_follow_the_definition(compile_onnx, seed):
     rng = np.random.default_rng(seed)
@@ -32,19 +51,11 @@ def test_narrow_groups_follow_the_definition(compile_onnx, seed):
     groups, channels, filters = [(32, 4, 4), (3, 1, 9), (17, 16, 24), (2, 7, 1)][seed % 4]
     kernel, strides, dilations = (rng.integers(1, top, rank).tolist() for top in (4, 4, 3))
     pads = rng.integers(0, 4, 2 * rank).tolist()
-    w, b = floats(rng, groups * filters, channels, *kernel), floats(rng, groups * filters)
-    model = compile_onnx(
-        f"""g (float[n, {groups * channels}, {", ".join("dhw"[:rank])}] x) => (float y) {{
-          y = Conv<strides={strides}, dilations={dilations}, pads={pads}, group={groups}>(x, w, b)
-        }}""",
-        w=w,
-        b=b,
-    )
+    window = {"strides": strides, "dilations": dilations, "pads": pads}
+    model, check = biased_layer(compile_onnx, rng, groups, channels, filters, kernel, window)
     assert is_routine(model)
     for batch in (0, 2):
-        x = floats(rng, batch, groups * channels, *rng.integers(5, [900, 30, 10][rank - 1], rank))
-        y = convolve(x, w, groups, strides, dilations, pads) + b.reshape(-1, *[1] * rank)
-        compare(model(x=x), {"y": y.astype("f")})
+        check(batch, rng.integers(5, [900, 30, 10][rank - 1], rank))
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -54,19 +65,11 @@ def test_an_image_with_its_channels_first_is_not_transposed(compile_onnx, seed):
     groups, channels, filters = [(1, 1, 9), (1, 3, 40), (6, 1, 1)][seed % 3]
     kernel, strides, dilations = (rng.integers(k, k + 2, rank).tolist() for k in (2, 1, 1))
     pads = rng.integers(1, 4, 2 * rank).tolist()
-    w, b = floats(rng, groups * filters, channels, *kernel), floats(rng, groups * filters)
-    model = compile_onnx(
-        f"""g (float[n, {groups * channels}, {", ".join("hw"[:rank])}] x) => (float y) {{
-          y = Conv<strides={strides}, dilations={dilations}, pads={pads}, group={groups}>(x, w, b)
-        }}""",
-        w=w,
-        b=b,
-    )
+    window = {"strides": strides, "dilations": dilations, "pads": pads}
+    model, check = biased_layer(compile_onnx, rng, groups, channels, filters, kernel, window)
     assert not re.search(rf"^kernel .*x{groups * filters}\]", model.inspect("--kernels"), re.M)
     for batch in (0, 1, 2):
-        x = floats(rng, batch, groups * channels, *rng.integers(5, 50, rank))
-        y = convolve(x, w, groups, strides, dilations, pads) + b.reshape(-1, *[1] * rank)
-        compare(model(x=x), {"y": y.astype("f")})
+        check(batch, rng.integers(5, 50, rank))
 
 
 @pytest.mark.parametrize("filters", [2, 3])
