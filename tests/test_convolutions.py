@@ -137,6 +137,33 @@ def test_bytes_in_groups_are_exact(compile_onnx, rng, channels):
 
 
 @pytest.mark.parametrize(
+    ("channels", "kernel", "declared"),
+    [
+        (8, 3, "5, 8, 3, 3"),
+        (515, 3, "5, 515, 3, 3"),
+        (2, 17, "5, 2, 17, 17"),
+        (100, 3, "f, c, 3, 3"),
+    ],
+)
+def test_bytes_whose_weights_are_inputs_are_exact_matmuls(
+    compile_onnx, rng, channels, kernel, declared
+):
+    w = rng.integers(100, 128, (5, channels, kernel, kernel), np.int8)
+    zero = np.arange(-128, -123, dtype=np.int8)
+    model = compile_onnx(
+        f"""g (uint8[n, c, h, w] x, int8[{declared}] k) => (int32 y) {{
+          y = ConvInteger<pads=[1, 0, 1, 2], strides=[1, 2]>(x, k, x_zero, k_zero) }}""",
+        x_zero=np.uint8(3),
+        k_zero=zero,
+    )
+    assert "matmul" in model.inspect("--kernels")
+    for batch in (0, 2):
+        x = rng.integers(240, 256, (batch, channels, 18, 19), np.uint8)
+        y = convolve(x - 3.0, w - 1.0 * zero[:, None, None, None], 1, [1, 2], [1, 1], [1, 0, 1, 2])
+        compare(model(x=x, k=w), {"y": y.astype(np.int32)})
+
+
+@pytest.mark.parametrize(
     ("weights", "groups", "flags", "is_taken"),
     [
         ((8, 4, 5, 5, 2), 1, [], True),

@@ -144,6 +144,22 @@ Tensor ConvolveInFloats(Tensor x, Tensor weights, const Window& window, int64_t 
   return sums;
 }
 
+// The int32 product of two float32 operands that hold differences of bytes, at any depth: one batch
+// of matmuls, each as shallow as exactness needs.
+Tensor MultiplyInFloats(Tensor rows, Tensor matrix) {
+  const int last = rows.rank() - 1;
+  const Dim parts = CeilDiv(matrix.dim(0), kMaxExactTerms);
+  const Dim depth = parts.is_constant() ? CeilDiv(matrix.dim(0), Max(parts, 1)) : kMaxExactTerms;
+  const Dim padding = parts * depth - matrix.dim(0);
+  const Dim count = Product(rows.dims(0, last));
+  const Tensor padded = Pad(Reshape(rows, {count, matrix.dim(0)}), {0, 0}, {0, padding}, 0);
+  const Tensor products =
+      MatMul(MoveAxis(Reshape(padded, {count, parts, depth}), 1, 0),
+             Reshape(Pad(matrix, {0, 0}, {padding, 0}, 0), {parts, depth, matrix.dim(1)}));
+  return Reshape(Sum(Cast(products, DType::kI32), {0}),
+                 Concatenated({rows.dims(0, last), {matrix.dim(1)}}));
+}
+
 // A plain sum of products, for groups of a few channels and for types without matmul tiles.
 Tensor ConvolveDirectly(Tensor x, Tensor weights, const Window& window, int64_t groups) {
   const int rank = x.rank();
@@ -292,7 +308,14 @@ Tensor ConvolveIntegers(Tensor x, Tensor x_zero, Tensor weights, Tensor weight_z
   x = centred(x, x_zero);
   weights = centred(weights, weight_zero);
   const Tensor sums = are_bytes ? ConvolveInFloats(x, weights, window, groups) : Tensor();
-  return sums ? sums : Convolve(Cast(x, DType::kI32), Cast(weights, DType::kI32), window, groups);
+  if (sums) return sums;
+  if (are_bytes && groups == 1) {
+    const Tensor inputs = Cast(Narrow(x, 1, 0, weights.dim(1)), DType::kF32);
+    const Tensor matrix = WeightMatrix(Cast(weights, DType::kF32));
+    return MoveAxis(ConvolveDense(inputs, 0, matrix, window, kLeastByteDepth, MultiplyInFloats),
+                    x.rank() - 1, 1);
+  }
+  return Convolve(Cast(x, DType::kI32), Cast(weights, DType::kI32), window, groups);
 }
 
 // Output position stride * q + r takes only the taps r, r + stride, ..., so each phase r is a
