@@ -36,6 +36,7 @@ from tools.cases import (
 
 SECONDS_FOR_EACH = 0.5
 LARGE_BATCH = (32, 128)
+TOGETHER = 3
 # Their Python branches on what the device computes, which a CUDA graph cannot hold.
 UNCAPTURABLE = {"seq2seq_greedy", "seq2seq_beam", "rnnt_greedy", "tree_lstm", "gpt_generate"}
 
@@ -95,10 +96,10 @@ def case_passes(case: Path, target: str) -> bool:
 
 
 def time_limber(name: str, work: Workload, inputs: tuple[Tensor, ...], target: str) -> list[float]:
-    """With regions, and without."""
+    """With regions, and without. It also checks a few copies of the call together."""
     expected = work.module.cpu()(*inputs)
     expected = expected if isinstance(expected, tuple) else (expected,)
-    times = []
+    right, times = {str(k): y.numpy() for k, y in enumerate(expected)}, []
     with tempfile.TemporaryDirectory() as folder:
         weights, given, result, model = (Path(folder, f) for f in ("w.npz", "i.npz", "o.npz", "m"))
         np.savez(weights, **{key: x.numpy() for key, x in work.module.state_dict().items()})
@@ -108,8 +109,14 @@ def time_limber(name: str, work: Workload, inputs: tuple[Tensor, ...], target: s
         for flags in ([], ["--no-regions"]):
             timing = ["--bench", SECONDS_FOR_EACH, "--json", *flags]
             report = run_tool("vmrun", model, "-i", given, "-o", result, *timing).stdout
-            compare(dict(np.load(result)), {str(k): y.numpy() for k, y in enumerate(expected)})
+            compare(dict(np.load(result)), right)
             times.append(json.loads(report)["median_us"])
+        (copies := Path(folder, "copies")).mkdir()
+        for k in range(TOGETHER):
+            (copies / f"{k}.npz").symlink_to(given)
+        run_tool("vmrun", model, "--each", copies, "-o", folder, "--together", TOGETHER)
+        for k in range(TOGETHER):
+            compare(dict(np.load(Path(folder, f"{k}.npz"))), right)
     return times
 
 
