@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import limber
 import numpy as np
@@ -24,6 +23,7 @@ LATENCY, PROBE_SECONDS, MOST_AT_ONCE = 0.010, 1.0, 64
 
 # Gives each of these streams its next chunk, and gives the last one's first output.
 Server = Callable[[Sequence[int]], np.ndarray]
+Call = Callable[[dict[str, np.ndarray]], Sequence[np.ndarray]]
 
 
 @dataclass
@@ -96,13 +96,13 @@ def limber_server(
     return serve
 
 
-def peer_server(model: Streaming, session: Any, batched: bool, count: int) -> Server:
+def stateless_server(model: Streaming, call: Call, batched: bool, count: int) -> Server:
+    """One session serves all streams, and is passed their states."""
     axis = model.batch_axis
     states = [list(model.first_state.values())] * count
 
-    def run(chunk: np.ndarray, state: Sequence[np.ndarray]) -> list[np.ndarray]:
-        carried = dict(zip(model.states, state, strict=True))
-        return session.run(None, {model.input: chunk, **carried, **model.constants})
+    def run(chunk: np.ndarray, state: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        return call({model.input: chunk, **dict(zip(model.states, state, strict=True))})
 
     def serve(streams: Sequence[int]) -> np.ndarray:
         for k in streams:
@@ -155,24 +155,37 @@ def most_held(server_of: Callable[[int], Server], period: float) -> int:
     return low
 
 
-def print_streams_held(title: str, model: Streaming) -> None:
-    executable = limber.compile(model.path, states=model.states, constants=model.constants)
-    peer = onnxruntime_session(
-        model.path,
-        {model.input: model.chunks[0], **model.first_state, **model.constants},
-        threads=1,
-    )
-    servers = [functools.partial(limber_server, model, executable, way) for way in (True, False)]
-    ways = [False] if model.batch_axis is None else [True, False]
-    servers += [functools.partial(peer_server, model, peer, way) for way in ways]
-    outputs = [[serve(range(5)) for _ in range(3)][-1] for serve in (make(5) for make in servers)]
+def servers_of(model: Streaming) -> dict[str, Callable[[int], Server]]:
+    """For each way of serving that the model allows, what makes a server of so many streams."""
+    carrying = limber.compile(model.path, states=model.states, constants=model.constants)
+    own = limber.Session(limber.compile(model.path, constants=model.constants), threads=1)
+    inputs = {model.input: model.chunks[0], **model.first_state, **model.constants}
+    peer = onnxruntime_session(model.path, inputs, threads=1)
+
+    def call_peer(inputs: dict[str, np.ndarray]) -> Sequence[np.ndarray]:
+        return peer.run(None, inputs | dict(model.constants))
+
+    servers: dict[str, Callable[[int], Server]] = {
+        "Limber, together": functools.partial(limber_server, model, carrying, True),
+        "Limber, one at a time": functools.partial(limber_server, model, carrying, False),
+        "ONNX Runtime, one at a time": functools.partial(stateless_server, model, call_peer, False),
+    }
+    if model.batch_axis is not None:
+        for name, call in ("Limber", lambda inputs: own(**inputs)), ("ONNX Runtime", call_peer):
+            servers[f"{name}, batched by hand"] = functools.partial(
+                stateless_server, model, call, True
+            )
+    return servers
+
+
+def streams_held(model: Streaming) -> dict[str, int]:
+    servers = servers_of(model)
+    outputs = [
+        [serve(range(5)) for _ in range(3)][-1] for serve in (make(5) for make in servers.values())
+    ]
     for output in outputs:
         compare({"output": output}, {"output": outputs[-1]})
-    together, alone, *theirs = (most_held(make, model.period) for make in servers)
-    by_hand = theirs[0] if len(theirs) > 1 else "cannot"
-    print_row(
-        title, together, alone, by_hand, theirs[-1], f"{max(together, alone) / max(theirs):.2f}x"
-    )
+    return {way: most_held(make, model.period) for way, make in servers.items()}
 
 
 def resident_megabytes() -> float:
@@ -197,14 +210,11 @@ def print_idle_cost(model: Streaming, count: int = 10_000) -> None:
 def streams(names: list[str]) -> None:
     """The live streams that one core holds with 99 percent of chunks done in 10 ms."""
     models = {"Silero VAD": silero(), "Streaming RNN-T": transducer()}
-    print_header(
-        "Model",
-        "Limber, together",
-        "one at a time",
-        "ONNX Runtime, batched by hand",
-        "one at a time",
-        "Ratio",
-    )
-    for title, model in models.items():
-        print_streams_held(title, model)
+    held = [streams_held(model) for model in models.values()]
+    print_header("Server", *models)
+    for way in sorted(held[0]):
+        print_row(way, *(counts.get(way, "cannot") for counts in held))
+    theirs = [max(n for way, n in counts.items() if way.startswith("ONNX")) for counts in held]
+    ratios = (counts["Limber, together"] / n for counts, n in zip(held, theirs, strict=True))
+    print_row("Together, over the peer's best", *(f"{ratio:.2f}x" for ratio in ratios))
     print_idle_cost(models["Silero VAD"])
