@@ -206,16 +206,19 @@ class SchedulerTest : public ::testing::Test, private kernels::LoadedKernel {
       for (const char letter : letters) {
         char* const weights = &weights_[letter - 'a'];
         const kernels::Launch launch = {&weights, nullptr, nullptr, nullptr, nullptr, false};
-        scheduler_.Run(kernel_, *this, launch);
+        scheduler_->Run(kernel_, *this, launch);
       }
     };
-    ASSERT_TRUE(scheduler_.Add(body).ok());
+    ASSERT_TRUE(scheduler_->Add(body).ok());
   }
 
   std::vector<std::string> Finish() {
-    while (scheduler_.size() > 0) scheduler_.Turn();
+    while (scheduler_->size() > 0) scheduler_->Turn();
     return std::exchange(served_, {});
   }
+
+  mutable std::vector<std::string> served_;
+  std::optional<vm::Scheduler> scheduler_{std::in_place, 1, vm::Scheduler::Aim::kThroughput};
 
  private:
   kernels::Outcome Run(const kernels::Launch&) const override { LIMBER_UNREACHABLE(); }
@@ -231,8 +234,6 @@ class SchedulerTest : public ::testing::Test, private kernels::LoadedKernel {
     return kernel;
   }();
   char weights_[26] = {};
-  mutable std::vector<std::string> served_;
-  vm::Scheduler scheduler_{1, vm::Scheduler::Bench::kNewest};
 };
 
 TEST_F(SchedulerTest, ACrowdPicksUpThoseThatStandElsewhereInItsLoop) {
@@ -241,8 +242,8 @@ TEST_F(SchedulerTest, ACrowdPicksUpThoseThatStandElsewhereInItsLoop) {
 }
 
 // Gives the most tasks that had started at once. Each is heavy, and ends when `is_done` says so.
-int RunHeavyTasks(vm::Scheduler::Bench bench, absl::FunctionRef<bool(int started)> is_done) {
-  vm::Scheduler scheduler(1, bench);
+int RunHeavyTasks(vm::Scheduler::Aim aim, absl::FunctionRef<bool(int started)> is_done) {
+  vm::Scheduler scheduler(1, aim);
   int started = 0;
   int ended = 0;
   int most = 0;
@@ -266,17 +267,30 @@ TEST(BenchTest, OnlyAFewHeavyTasksStartUnlessTheyTakeTurns) {
     if (started >= 6 && !end) end = DeadlineAfter(0.1);
     return end && vm::Clock::now() > *end;
   };
-  EXPECT_EQ(RunHeavyTasks(vm::Scheduler::Bench::kNewest, some_time_after_six), 6);
-  EXPECT_EQ(RunHeavyTasks(vm::Scheduler::Bench::kInTurn, [](int started) { return started == 9; }),
+  EXPECT_EQ(RunHeavyTasks(vm::Scheduler::Aim::kThroughput, some_time_after_six), 6);
+  EXPECT_EQ(RunHeavyTasks(vm::Scheduler::Aim::kFairness, [](int started) { return started == 9; }),
             9);
 }
 
 TEST_F(SchedulerTest, ALoneCallIsNotStarvedByACrowd) {
-  for (const std::string& letters :
-       {std::string(500, 'a'), std::string(500, 'a'), std::string("bb")})
-    Add(letters);
-  const std::vector<std::string> served = Finish();
-  EXPECT_EQ(std::count(served.begin(), served.begin() + 100, "b"), 2);
+  using Aim = vm::Scheduler::Aim;
+  for (const auto& [aim, products] : {std::pair(Aim::kThroughput, 100), {Aim::kFairness, 6}}) {
+    scheduler_.emplace(1, aim);
+    Add("bb");
+    for (int member = 0; member < 2; ++member) Add(std::string(500, 'a'));
+    const std::vector<std::string> served = Finish();
+    EXPECT_EQ(std::count(served.begin(), served.begin() + products, "b"), 2);
+  }
+}
+
+TEST_F(SchedulerTest, AnEndlessRowOfCallsWithoutProductsStarvesNone) {
+  Add("abc");
+  for (int turn = 0; turn < 20; ++turn) {
+    Add("");
+    scheduler_->Turn();
+  }
+  EXPECT_THAT(served_, ElementsAre("a", "b", "c"));
+  Finish();
 }
 
 }  // namespace

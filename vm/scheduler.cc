@@ -2,13 +2,16 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 namespace limber::vm {
 namespace {
 
-// So that none starves, one product in so many is the oldest, if that many have passed it by.
-constexpr int64_t kFairShare = 8;
+// One product in so many is the oldest. The crowd must be faster than that, to catch up with it.
+constexpr int64_t kFairShare = 3;
+// For throughput, those who wait need only get to look at their deadlines.
 constexpr int64_t kPatience = 32;
+constexpr int64_t kPatientShare = 8;
 
 constexpr std::chrono::microseconds kGrace(200);
 
@@ -35,23 +38,27 @@ absl::Status Scheduler::Add(std::function<void()> body) {
   added.front().fiber = Fiber::Create(std::move(body));
   if (added.front().fiber == nullptr) return absl::ResourceExhaustedError("out of memory");
   ready_.push_back(added.begin());
-  tasks_.splice(bench_ == Bench::kInTurn ? tasks_.begin() : tasks_.end(), added);
+  tasks_.splice(aim_ == Aim::kFairness ? tasks_.begin() : tasks_.end(), added);
   PickPlayers();
   return absl::OkStatus();
 }
 
 void Scheduler::Turn() {
-  if (!ready_.empty()) return ResumeReady();
-  if (!queues_.empty() && CoarseNanoseconds() == tick_) return Serve(ChooseQueue());
+  // The second starts those that replace any that ended in the first. More could go on for ever.
+  if (!ready_.empty() && ++resumptions_ <= 2) return ResumeReady();
+  resumptions_ = 0;
   // One that was paused has left the others until this tick, which is about as long as it took.
-  tick_ = CoarseNanoseconds();
-  PickPlayers();
-  ready_.swap(paused_);
+  const int64_t now = CoarseNanoseconds();
+  if (std::exchange(tick_, now) != now || (queues_.empty() && ready_.empty())) {
+    PickPlayers();
+    ready_.insert(ready_.end(), paused_.begin(), paused_.end());
+    paused_.clear();
+  }
   if (!queues_.empty()) Serve(ChooseQueue());
 }
 
 void Scheduler::PickPlayers() {
-  if (bench_ == Bench::kInTurn && !tasks_.empty() && tick_ - rotated_at_ >= kRotationNs) {
+  if (aim_ == Aim::kFairness && !tasks_.empty() && tick_ - rotated_at_ >= kRotationNs) {
     rotated_at_ = tick_;
     tasks_.splice(tasks_.begin(), tasks_, std::prev(tasks_.end()));
   }
@@ -119,7 +126,9 @@ kernels::Outcome Scheduler::Run(const kernels::Kernel& kernel, const kernels::Lo
 }
 
 Scheduler::QueueHandle Scheduler::ChooseQueue() {
-  if (++products_ % kFairShare == 0 && products_ - queues_.front().since > kPatience)
+  const int64_t waited = ++products_ - queues_.front().since;
+  if (aim_ == Aim::kFairness ? products_ % kFairShare == 0
+                             : products_ % kPatientShare == 0 && waited > kPatience)
     return queues_.begin();
   return std::ranges::max_element(queues_, {}, [](const Queue& q) { return q.tasks.size(); });
 }

@@ -34,14 +34,16 @@ struct Appetite {
 // One thread may use it.
 class Scheduler {
  public:
-  // Who is benched when some must be.
-  enum class Bench : uint8_t {
-    kNewest,  // They do not even start, and so take no memory.
-    kInTurn,  // No task waits long for another.
+  enum class Aim : uint8_t {
+    // For a list that is done when all of it is. The newest are benched, and do not even start.
+    kThroughput,
+    // For callers who each wait for their own. They take turns on the bench, and a third of the
+    // products go to those who have waited longest.
+    kFairness,
   };
 
   // Its kernels use at most this many threads, or for 0 all the cores.
-  Scheduler(int threads, Bench bench) : bench_(bench), threads_(threads) {}
+  Scheduler(int threads, Aim aim) : aim_(aim), threads_(threads) {}
 
   // The tasks that have not ended. All must have before it is destroyed.
   int size() const { return Count(tasks_); }
@@ -87,7 +89,7 @@ class Scheduler {
   QueueHandle ChooseQueue();
   void Serve(QueueHandle queue);
 
-  const Bench bench_;
+  const Aim aim_;
   kernels::ThreadTeam threads_;
   std::list<Task> tasks_;  // Those at the front are the last to be benched.
   int64_t rotated_at_ = 0;
@@ -97,6 +99,7 @@ class Scheduler {
   // These two have room for all tasks.
   std::vector<TaskHandle> ready_;
   std::vector<TaskHandle> paused_;
+  int resumptions_ = 0;      // Since the last product.
   int64_t tick_ = 0;         // Those that are paused wait for the next.
   std::list<Queue> queues_;  // The oldest first.
   std::list<Queue> spare_queues_;

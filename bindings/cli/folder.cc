@@ -88,7 +88,7 @@ absl::Status RunFolder(const std::string& inputs, const std::string& outputs,
     return Invalid("cannot make the folder ", Quoted(outputs), ": ", error.message());
 
   FolderRun folder(outputs, files.size(), run);
-  vm::Scheduler scheduler(options.threads, vm::Scheduler::Bench::kNewest);
+  vm::Scheduler scheduler(options.threads, vm::Scheduler::Aim::kThroughput);
   for (const fs::path& file : files) {
     while (scheduler.size() >= options.together) scheduler.Turn();
     if (folder.is_cancelled()) break;

@@ -29,8 +29,8 @@ class CallQueue {
  public:
   // The options must be valid.
   explicit CallQueue(const TogetherOptions& options,
-                     vm::Scheduler::Bench bench = vm::Scheduler::Bench::kNewest)
-      : most_running_(options.together), scheduler_(options.threads, bench) {}
+                     vm::Scheduler::Aim aim = vm::Scheduler::Aim::kThroughput)
+      : most_running_(options.together), scheduler_(options.threads, aim) {}
 
   bool empty() const { return by_session_.empty(); }
   void Add(Job job);

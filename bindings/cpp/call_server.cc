@@ -61,7 +61,7 @@ bool CallServer::Receive(CallQueue& queue) {
 }
 
 void CallServer::Serve() {
-  CallQueue queue(options_, vm::Scheduler::Bench::kInTurn);
+  CallQueue queue(options_, vm::Scheduler::Aim::kFairness);
   for (int64_t tick = 0; Receive(queue);) {
     queue.Turn();
     if (const int64_t now = CoarseNanoseconds(); std::exchange(tick, now) != now)
