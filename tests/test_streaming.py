@@ -229,3 +229,15 @@ def test_states_may_swap_share_and_pass_between_sessions_scratch(compile_onnx, s
         session, a, b, c = streams[step % 3]
         assert np.array_equal(session(np.full(size, step, "f")), np.full(size, a + c))
         streams[step % 3][1:] = step + b, a, step + b
+
+
+def test_a_state_counts_towards_the_memory_limit_once_it_outgrows_an_arena(compile_onnx):
+    graph = """g (float[n] x, float[m] seen) => (float y, float all) {
+      all = Concat<axis=0>(seen, x) \n y = ReduceSum(all) }"""
+    model = limber.load(compile_onnx(graph, "--state=seen=all").path)
+    session = limber.Session(model, memory_limit=1 << 18)
+    assert [session([1])[0] for _ in range(3)] == [1, 2, 3]
+    session = limber.Session(model, memory_limit=1 << 21)
+    with pytest.raises(limber.Error, match="limit of 2097152 bytes"):
+        for _ in range(100):
+            session(np.ones(10_000, "f"))

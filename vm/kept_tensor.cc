@@ -73,9 +73,9 @@ std::optional<KeptTensor> KeptTensor::Of(const Ref& tensor, bool grows, Heap& he
   return KeptTensor(kept, heap, device);
 }
 
-size_t KeptTensor::capacity() const {
-  const DeviceBuffer* buffer = AsDeviceBuffer(ref_);
-  return buffer != nullptr ? CapacityOf(*buffer) : ref_.object->block_bytes;
+size_t KeptTensor::counted_bytes() const {
+  if (const DeviceBuffer* buffer = AsDeviceBuffer(ref_)) return CapacityOf(*buffer);
+  return ref_.object->home == Object::Home::kSource ? ref_.object->block_bytes : 0;
 }
 
 void KeptTensor::Release(Heap* heap) {

@@ -23,7 +23,8 @@ class KeptTensor {
   ~KeptTensor() { Release(nullptr); }
 
   const Ref& ref() const { return ref_; }
-  size_t capacity() const;
+  // What counts towards a limit on memory. A small copy does not, since an arena has room for it.
+  size_t counted_bytes() const;
 
   // Lets go of it. If there is a heap, its pools take any memory that is freed.
   void Release(Heap* heap);

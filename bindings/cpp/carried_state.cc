@@ -111,8 +111,8 @@ absl::Status CarriedState::Lend(const Marshaller& marshaller, std::vector<vm::Re
       ASSIGN_OR_RETURN(inputs[state.input], First(marshaller, state, inputs));
       continue;
     }
-    if (!heap.pool().Charge(tensors_[s].elements.capacity())) return heap.OutOfMemory();
-    charged_bytes_ += tensors_[s].elements.capacity();
+    if (!heap.pool().Charge(tensors_[s].elements.counted_bytes())) return heap.OutOfMemory();
+    charged_bytes_ += tensors_[s].elements.counted_bytes();
     ASSIGN_OR_RETURN(inputs[state.input], RecordOf(tensors_[s], heap));
   }
   return absl::OkStatus();
