@@ -31,6 +31,9 @@ struct Launch {
 
 enum class Outcome : uint8_t { kDone, kOutOfBounds, kOutOfMemory, kDeviceFailed };
 
+// Fewer weights are read faster than a call could wait for others to read them with.
+inline constexpr int64_t kLeastSharedWeights = 8192;
+
 // One of several calls whose products run as one.
 struct Share {
   const Launch* launch;

@@ -72,8 +72,24 @@ TEST(CudaTest, WithoutRegionsAStepOfACountedLstmIsOneLaunchAndNoWait) {
   }
 }
 
+// An RNN over [batch, length] tokens, with weights enough to share.
+Executable WideRnn() {
+  std::mt19937 random(0);
+  Graph graph;
+  ops::Composer& c = graph.composer();
+  const ops::Tensor text = graph.Input("text", DType::kI64, {-1, -1});
+  const ops::Tensor rows = Take(graph.Weights({32, 93}, random), text, 0);
+  const ops::Tensor w = graph.Weights({93, 93}, random);
+  const auto step = [&](const Dim& t, const ops::Items& carries) -> ops::LoopStep {
+    return {{Tanh(SelectAt(rows, 1, t) + MatMul({c, carries[0].value}, w) * 0.1)}};
+  };
+  const ops::Items last =
+      BuildLoop(c, text.dim(1), 1, {Full(c, DType::kF32, {text.dim(0), 93}, 0)}, step);
+  return Build(std::move(graph).Finish(last), Mode::kCuda);
+}
+
 TEST(CudaTest, AStepOfManyCallsTogetherIsOneLaunch) {
-  const Executable model = CompileCase("recurrent/lstm_op");
+  const Executable model = WideRnn();
   std::deque<Session> sessions;
   const auto launches = [&](int64_t length) {
     std::vector<Call> calls;
@@ -88,11 +104,11 @@ TEST(CudaTest, AStepOfManyCallsTogetherIsOneLaunch) {
     }
     return count;
   };
-  EXPECT_EQ(launches(14) - launches(10), 2 * 4);  // It has two layers.
+  EXPECT_EQ(launches(14) - launches(10), 4);
 }
 
 TEST(CudaTest, NoFailureOfTheDriverGoesUnheardByCallsThatRunTogether) {
-  const Executable model = CompileCase("recurrent/lstm_op");
+  const Executable model = WideRnn();
   Session sessions[] = {Session(model), Session(model)};
   const std::vector<Call> calls = {{&sessions[0], {Text(1, 2)}}, {&sessions[1], {Text(1, 3)}}};
   const std::vector<CallResult> expected = RunTogether(calls);

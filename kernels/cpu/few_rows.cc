@@ -7,6 +7,7 @@
 #include <algorithm>
 
 #include "ir/core/limits.h"
+#include "kernels/backend.h"
 #include "support/arithmetic.h"
 #include "support/bytes.h"
 
@@ -74,11 +75,10 @@ bool FewRows::Suits(const Kernel& kernel) {
 }
 
 bool FewRows::IsWorthSharing(const Kernel& kernel) {
-  constexpr int64_t kLeastWeights = 8192;
   if (!Suits(kernel)) return false;
   int64_t depth = 0;
   for (const Product& product : kernel.products) depth += product.depth.value;
-  return kernel.extents[kernel.rank - 1].value >= CeilDivide(kLeastWeights, depth);
+  return kernel.extents[kernel.rank - 1].value >= CeilDivide(kLeastSharedWeights, depth);
 }
 
 FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles)

@@ -79,16 +79,23 @@ class NestLauncher : public LoadedKernel {
   }
 
   int64_t RowsToShare(const Launch& launch) const override {
-    if (together_.handle == nullptr || !launch.stream->status().ok()) return 0;
-    const std::optional<Domain> domain = footprint_.Check(launch);
-    const bool has_few_rows = domain && !domain->empty() && domain->rows <= kMaxRowsForOwnCode &&
-                              domain->columns <= kMaxExtent;
-    return has_few_rows ? domain->rows : 0;
+    const std::optional<Domain> domain = together_.handle ? footprint_.Check(launch) : std::nullopt;
+    if (!domain || domain->rows > kMaxRowsForOwnCode || domain->columns > kMaxExtent) return 0;
+    double weights = 0;
+    for (const Product& product : kernel_.products) {
+      weights += static_cast<double>(product.depth.Resolve(launch.parameters)) *
+                 static_cast<double>(domain->columns);
+    }
+    return weights >= kLeastSharedWeights ? domain->rows : 0;
   }
 
   // One launch, on the first call's stream. Between two such, each call's work is on its own.
   void RunTogether(absl::Span<Share> shares) const override {
     CudaStream& stream = StreamOf(*shares[0].launch);
+    // A call that has failed by itself must not take the others with it.
+    const auto goes_on = [](const Share& share) { return StreamOf(*share.launch).Flush(); };
+    if (shares.size() == 1 || !std::ranges::all_of(shares, goes_on))
+      return LoadedKernel::RunTogether(shares);
     Arguments table;
     Grid grid = {0, kWarpThreads};
     for (const Share& share : shares) {
@@ -97,10 +104,9 @@ class NestLauncher : public LoadedKernel {
       grid = {std::max(grid.teams, own.teams), std::max(grid.members, own.members)};
     }
     const int64_t bytes = 8 * std::ssize(table);
-    char* on_device = shares.size() > 1 ? stream.pool().Allocate(bytes) : nullptr;
+    char* on_device = stream.pool().Allocate(bytes);
     if (on_device == nullptr) return LoadedKernel::RunTogether(shares);
     stream.Upload(on_device, reinterpret_cast<const char*>(table.data()), bytes);
-    for (const Share& share : shares.subspan(1)) StreamOf(*share.launch).Flush();
     for (const Share& share : shares.subspan(1)) share.launch->stream->Wait();
     stream.LaunchForCalls(together_, grid, on_device, std::ssize(shares));
     stream.Wait();
