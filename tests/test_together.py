@@ -144,6 +144,37 @@ def test_no_session_stays_taken_after_an_exception(model, check):
     check(session.run(call([2])), [2])
 
 
+def test_threads_that_list_sessions_in_opposite_orders_take_turns(model, check):
+    sessions = [limber.Session(model) for _ in range(40)]
+
+    def feed(order):
+        for _ in range(10):
+            limber.run_together([(session, call([3])) for session in order], timeout=60)
+
+    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+        list(pool.map(feed, [sessions, sessions[::-1]]))
+    for session in sessions:
+        check(session.run(call([4])), [3] * 20 + [4])
+
+
+def test_a_signal_handler_is_refused_a_session_of_the_list(model):
+    session = limber.Session(model)
+    previous = signal.signal(signal.SIGALRM, lambda *_: session.get_state())
+    signal.setitimer(signal.ITIMER_REAL, 0.05)
+    with pytest.raises(limber.Error, match="signal handler"):
+        limber.run_together([(session, ENDLESS)])
+    signal.signal(signal.SIGALRM, previous)
+
+
+def test_an_output_that_numpy_refuses_fails_only_its_call(compile_onnx):
+    model = limber.load(compile_onnx("g (int64[3] n) => (float y) { y = ConstantOfShape(n) }").path)
+    calls = [(limber.Session(model), {"n": n}) for n in ([0, 2**31 - 1, 2**31 - 1], [1, 1, 2])]
+    with limber.Batcher() as batcher:
+        futures = [batcher.submit(*pair) for pair in calls]
+    for bad, good in limber.run_together(calls), (futures[0].exception(), futures[1].result()):
+        assert "cannot make arrays" in str(bad) and good["y"].shape == (1, 1, 2)
+
+
 def test_threads_feed_their_streams_to_one_batcher(model, check):
     def feed(seed):
         session, ids = limber.Session(model), np.random.default_rng(seed).integers(20, size=30)

@@ -138,16 +138,17 @@ void PySession::SetState(nb::handle state) {
   if (!status.ok()) Raise(status);
 }
 
-limber::Call PySession::Book(const void* queue, Reader& reader, nb::handle inputs,
+limber::Call PySession::Book(const Booker& booker, Reader& reader, nb::handle inputs,
                              std::optional<double> timeout) {
   limber::Call call = {&session_};
   if (timeout) call.options.deadline = DeadlineAfter(*timeout);
   call.inputs = ReadInputs(reader, nb::tuple(), AsDict(inputs), call.options);
-  for (int others = bookings_; others > 0 && booked_by_ == queue;) {
+  for (int others = bookings_; others > 0 && booked_by_ == &booker;) {
     if (bookings_.compare_exchange_weak(others, others + 1)) return call;
   }
-  TakeTurn(call.options);
-  booked_by_ = queue;
+  TakeTurn(call.options, booker.drain);
+  booked_by_ = &booker;
+  booking_thread_ = booker.thread;
   ++bookings_;
   EndTurn();
   return call;
@@ -161,12 +162,15 @@ bool PySession::TryTurn(std::chrono::nanoseconds patience) {
   return false;
 }
 
-void PySession::TakeTurn(const RunOptions& options) {
+void PySession::TakeTurn(const RunOptions& options, absl::FunctionRef<void()> before_waiting) {
   const uint64_t thread = PyThread_get_thread_ident();
-  if (user_ == thread && generation_ == ForkGeneration())
+  const bool is_own = user_ == thread || (bookings_ > 0 && booking_thread_ == thread);
+  if (is_own && generation_ == ForkGeneration())
     Raise(Invalid("a signal handler cannot use the session that it interrupted"));
   const auto gets_turn = [&] { return TryTurn(std::chrono::nanoseconds(kSignalIntervalNs)); };
-  while (!TryTurn({}) && !InBackground(gets_turn)) {
+  const bool is_free = TryTurn({});
+  if (!is_free) before_waiting();
+  while (!is_free && !InBackground(gets_turn)) {
     if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (generation_ != ForkGeneration()) {
       Raise(

@@ -2,10 +2,12 @@
 #define LIMBER_BINDINGS_PYTHON_SESSION_H_
 
 #include <atomic>
+#include <functional>
 #include <mutex>
 #include <optional>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "bindings/python/values.h"
 #include "limber/together.h"
 #include "support/coarse_clock.h"
@@ -34,6 +36,14 @@ struct Flag {
   std::atomic<bool> is_set = false;
 };
 
+// A queue of calls, which has their sessions until they end.
+struct Booker {
+  // If one thread both books the calls and runs them: that one, and how it runs those so far. It
+  // must not wait for a session while it holds others.
+  uint64_t thread = 0;
+  std::function<void()> drain = [] {};
+};
+
 // Threads that share one take turns. All but EndBooking need the GIL.
 class PySession {
  public:
@@ -49,15 +59,15 @@ class PySession {
 
   Reader NewReader() const { return Reader(signature_); }
   // A call that refers to what the reader holds. Until its booking ends, only other calls for the
-  // same `queue` can have the session.
-  limber::Call Book(const void* queue, Reader& reader, nb::handle inputs,
+  // same booker can have the session.
+  limber::Call Book(const Booker& booker, Reader& reader, nb::handle inputs,
                     std::optional<double> timeout);
   void EndBooking() { --bookings_; }
   nb::dict ByName(const std::vector<Value>& outputs) const;
 
  private:
   // Waits for this thread's turn in a way that Ctrl-C and the deadline can end.
-  void TakeTurn(const RunOptions& options);
+  void TakeTurn(const RunOptions& options, absl::FunctionRef<void()> before_waiting = [] {});
   bool TryTurn(std::chrono::nanoseconds patience);
   void EndTurn();
   template <typename Work>
@@ -78,7 +88,8 @@ class PySession {
   std::atomic<uint64_t> user_ = 0;     // The thread that holds the mutex.
   int generation_ = ForkGeneration();  // Of the process that last took it. The GIL guards this.
   std::atomic<int> bookings_ = 0;      // It leaves 0 only in a turn.
-  const void* booked_by_ = nullptr;
+  const Booker* booked_by_ = nullptr;
+  uint64_t booking_thread_ = 0;
   Session session_;
   SignalWatch signals_;
 };

@@ -50,7 +50,16 @@ struct Pending {
 
   // A dict of outputs, or the error.
   nb::object Outcome() const {
-    return result.ok() ? session.ByName(*result) : ErrorOf(result.status());
+    if (!result.ok()) return ErrorOf(result.status());
+    std::string why;
+    try {
+      return session.ByName(*result);
+    } catch (const nb::python_error& error) {
+      why = TextOf(error.value());
+    } catch (const std::exception& error) {
+      why = error.what();
+    }
+    return ErrorOf(absl::ResourceExhaustedError("cannot make arrays of the outputs: " + why));
   }
   // Needs no GIL.
   void End(CallResult ended) {
@@ -84,10 +93,14 @@ nb::list RunAll(const std::vector<std::pair<nb::object, nb::object>>& calls, int
     is_interrupted = true;
     if (!queue.empty()) drain();
   };
+  const Booker booker = {PyThread_get_thread_ident(), [&] {
+                           drain();
+                           if (PyErr_Occurred() != nullptr) throw nb::python_error();
+                         }};
   for (size_t c = 0; c < calls.size(); ++c) {
     Pending& entry = pending.emplace_back(calls[c].first);
     try {
-      Call call = entry.session.Book(&queue, entry.reader, calls[c].second, timeout);
+      Call call = entry.session.Book(booker, entry.reader, calls[c].second, timeout);
       call.options.cancelled = &is_interrupted;
       queue.Add({std::move(call), std::bind_front(&Pending::End, &entry)});
     } catch (const nb::python_error& error) {
@@ -95,8 +108,7 @@ nb::list RunAll(const std::vector<std::pair<nb::object, nb::object>>& calls, int
       refusals[c] = nb::borrow(error.value());
     }
   }
-  drain();
-  if (PyErr_Occurred() != nullptr) throw nb::python_error();
+  booker.drain();
   nb::list outcomes;
   for (size_t c = 0; c < calls.size(); ++c)
     outcomes.append(refusals[c].is_valid() ? refusals[c] : pending[c].Outcome());
@@ -126,7 +138,7 @@ class PyBatcher {
     std::list<Pending> added;
     Pending& entry = added.emplace_back(std::move(session));
     entry.future = std::move(future);
-    Call call = entry.session.Book(this, entry.reader, inputs, timeout);
+    Call call = entry.session.Book(booker_, entry.reader, inputs, timeout);
     call.options.cancelled = &is_abandoned_;
     const auto end = [this, place = added.begin()](CallResult result) {
       place->End(std::move(result));
@@ -182,6 +194,7 @@ class PyBatcher {
     bool was_closed = false;  // Since the last wait.
   };
 
+  const Booker booker_;
   // The GIL guards these two.
   std::list<Pending> pending_;
   bool is_closed_ = false;
