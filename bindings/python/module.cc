@@ -19,10 +19,10 @@ namespace {
 using namespace nb::literals;  // NOLINT(google-build-using-namespace)
 
 struct PyExecutable {
-  explicit PyExecutable(const Executable& loaded) : model(loaded), own_session(loaded, {}) {}
+  explicit PyExecutable(const Executable& loaded) : model(loaded) {}
 
   Executable model;
-  PySession own_session;
+  std::optional<PySession> own_session;  // Made when it is called, since it keeps scratch alive.
 };
 
 absl::StatusOr<Executable> LoadBytes(absl::string_view content) {
@@ -74,7 +74,8 @@ void DefineExecutable(nb::module_& module) {
              if (!self.model.states().empty())
                Raise(Invalid(
                    "the model has state\n  hint: call a limber.Session(model), which carries it"));
-             return self.own_session.Call(positional, named);
+             if (!self.own_session) self.own_session.emplace(self.model, SessionOptions());
+             return self.own_session->Call(positional, named);
            })
       .def(
           "save",
