@@ -54,7 +54,8 @@ def test_no_row_is_lost_with_a_worker(cluster, model):
         np.testing.assert_array_equal(row[model.outputs[0].name], model(texts[row["id"]]))
 
 
-def test_rows_of_any_shape_start_from_the_first_state(cluster, compile_onnx):
+@pytest.mark.parametrize("together", [1, 2])
+def test_rows_of_any_shape_start_from_the_first_state(cluster, compile_onnx, together):
     graph = """g (float[n] x, float sum) => (float y, float total, float next) {
       y = Add(x, sum) \n total = ReduceSum<keepdims=0>(y) \n next = Identity(total) }"""
     model = limber.load(compile_onnx(graph, "--state=sum=next").path)
@@ -63,7 +64,7 @@ def test_rows_of_any_shape_start_from_the_first_state(cluster, compile_onnx):
         {"n": n, "x": np.ones(n, "f"), "odd": n % 2 or None} for n in [3] * 20 + list(range(1, 21))
     ]
     dataset = ray.data.from_items(rows, override_num_blocks=2)
-    results = limber.ray.infer(dataset, model, together=2).take_all()
+    results = limber.ray.infer(dataset, model, together=together).take_all()
     assert sorted(row["n"] for row in results) == sorted(row["n"] for row in rows)
     for row in results:
         assert (list(row["y"]), row["total"]) == ([1] * row["n"], row["n"])
