@@ -98,9 +98,10 @@ class SizeChecks::Walk {
     }
   }
 
-  void SendTo(size_t target, const Dims& integers) {
-    const auto [entry, is_first] = waiting_.try_emplace(target, integers);
-    if (!is_first) Merge(integers, entry->second);
+  void SendTo(size_t target, Dims integers) {
+    if (const auto earlier = waiting_.find(target); earlier != waiting_.end())
+      return Merge(integers, earlier->second);
+    waiting_.emplace(target, std::move(integers));
   }
 
   bool Fails(size_t offset) const {
@@ -109,18 +110,16 @@ class SizeChecks::Walk {
   }
 
   void Branch(const Dim& is_taken, size_t target, size_t next) {
-    if (is_taken != 0 && !Fails(target)) {
+    const bool may_jump = is_taken != 0 && !Fails(target);
+    is_reached_ = is_taken != 1 && !Fails(next);
+    if (may_jump && is_reached_) {
       Dims taken = integers_;
-      if (!Fails(next)) Assume(is_taken, taken);
-      SendTo(target, taken);
+      Assume(is_taken, taken);
+      SendTo(target, std::move(taken));
+      return Assume(Not(is_taken), integers_);
     }
-    is_reached_ = is_taken != 1;
-    if (is_taken.is_constant()) return;
-    if (Fails(target) || Fails(next)) {
-      outcome_.checks.push_back(Fails(next) ? is_taken : Not(is_taken));
-    } else {
-      Assume(Not(is_taken), integers_);
-    }
+    if (may_jump) SendTo(target, std::exchange(integers_, {}));
+    if (!is_taken.is_constant()) outcome_.checks.push_back(may_jump ? is_taken : Not(is_taken));
   }
 
   void LeaveLoop(const vm::Instruction& loop) {
