@@ -21,11 +21,11 @@ limber_library(allocator allocator PUBLIC limber_support)
 limber_library(kernels kernels kernels/reference PUBLIC limber_core limber_allocator Threads::Threads)
 limber_schemas(limber_kernels kernels/kernel.fbs)
 limber_library(codegen kernels/codegen PUBLIC limber_kernels PRIVATE limber_llvm)
-limber_stamp_sources(kernels/codegen/version.cc LIMBER_GENERATOR_HASH
+limber_stamp_sources("kernels/codegen/version.cc;kernels/cpu/manifest.cc" LIMBER_GENERATOR_HASH
   kernels/codegen/* kernels/*/llvm/* kernels/cpu/abi.h kernels/cuda/mapping.* kernels/cuda/region_layout.*
   kernels/description.*
   kernels/footprint.* kernels/region.* kernels/cpu/map_cost.* kernels/cpu/few_rows.*
-  ir/core/scalar*)
+  kernels/cpu/helpers.* kernels/cpu/listing.* kernels/cpu/processor.* ir/core/scalar*)
 limber_library(onednn kernels/cpu/onednn PUBLIC limber_kernels PRIVATE limber_dnnl)
 limber_library(cpu_runtime kernels/cpu PUBLIC limber_kernels)
 limber_library(cpu kernels/cpu/llvm PUBLIC limber_cpu_runtime limber_codegen limber_onednn

@@ -12,7 +12,8 @@ pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
 # LLVM is linked statically, which starts in a third of the time that the shared library takes.
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)
-llvm_map_components_to_libnames(llvm_libraries linker orcjit passes native NVPTXCodeGen NVPTXDesc NVPTXInfo)
+llvm_map_components_to_libnames(llvm_libraries linker orcjit passes native
+  AArch64CodeGen AArch64Desc AArch64Info NVPTXCodeGen NVPTXDesc NVPTXInfo X86CodeGen X86Desc X86Info)
 add_library(limber_llvm INTERFACE)
 target_include_directories(limber_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(limber_llvm INTERFACE ${llvm_libraries})
