@@ -7,8 +7,13 @@ find_package(CLI11 REQUIRED)
 find_package(FlatBuffers REQUIRED HINTS /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE}/cmake/flatbuffers)
 set(Boost_USE_STATIC_LIBS ON)
 find_package(Boost REQUIRED COMPONENTS context)
+find_program(FLATC flatc REQUIRED)  # The one for this machine, whatever is built.
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
+
+if(LIMBER_LITE_ONLY)
+  return()
+endif()
 
 # LLVM is linked statically, which starts in a third of the time that the shared library takes.
 find_package(LLVM 19.1 REQUIRED CONFIG HINTS /usr/lib/llvm-19)

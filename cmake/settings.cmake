@@ -32,11 +32,13 @@ if(MOLD)
   add_link_options(-fuse-ld=mold)
 endif()
 
-# limber_library(NAME FOLDER... [PUBLIC LIB...] [PRIVATE LIB...]) builds the sources of the folders.
+# limber_library(NAME FOLDER... [EXCEPT SOURCE...] [PUBLIC LIB...] [PRIVATE LIB...]) builds the
+# sources of the folders.
 function(limber_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "PUBLIC;PRIVATE")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "EXCEPT;PUBLIC;PRIVATE")
   list(TRANSFORM arg_UNPARSED_ARGUMENTS APPEND /*.cc OUTPUT_VARIABLE patterns)
-  file(GLOB sources CONFIGURE_DEPENDS ${patterns})
+  file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+  list(REMOVE_ITEM sources ${arg_EXCEPT})
   add_library(limber_${name} STATIC ${sources})
   target_include_directories(limber_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_link_libraries(limber_${name} PUBLIC ${arg_PUBLIC} PRIVATE ${arg_PRIVATE})
@@ -62,7 +64,7 @@ function(limber_schemas target)
     cmake_path(GET schema PARENT_PATH folder)
     string(REPLACE .fbs _generated.h header ${PROJECT_BINARY_DIR}/generated/${schema})
     add_custom_command(OUTPUT ${header} DEPENDS ${schema} WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-      COMMAND flatbuffers::flatc --cpp --cpp-std c++17 --keep-prefix -I .
+      COMMAND ${FLATC} --cpp --cpp-std c++17 --keep-prefix -I .
               -o ${PROJECT_BINARY_DIR}/generated/${folder} ${schema})
     target_sources(${target} PRIVATE ${header})
   endforeach()

@@ -10,3 +10,6 @@ target_link_libraries(dates PRIVATE Limber::runtime)
 
 add_executable(dates_c dates/dates.c)
 target_link_libraries(dates_c PRIVATE Limber::c)
+
+add_executable(dates_lite dates/dates.c)
+target_link_libraries(dates_lite PRIVATE Limber::lite_c)

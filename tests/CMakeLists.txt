@@ -5,7 +5,7 @@ add_subdirectory(cuda)
 limber_library(harness harness PUBLIC limber_api limber_compiler GTest::gmock)
 
 add_library(limber_fuzz STATIC fuzz/targets.cc fuzz/trial_run.cc)
-target_link_libraries(limber_fuzz PUBLIC limber_cli limber_onnx limber_relay)
+target_link_libraries(limber_fuzz PUBLIC limber_api limber_cli limber_onnx limber_relay)
 add_library(limber_onnx_mutator OBJECT fuzz/onnx_mutator.cc)
 target_link_libraries(limber_onnx_mutator PRIVATE limber_onnx_proto)
 if(LIMBER_SANITIZE MATCHES fuzzer)

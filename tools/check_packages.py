@@ -25,6 +25,8 @@ set(CMAKE_DISABLE_FIND_PACKAGE_absl ON)
 find_package(Limber 0.1 REQUIRED)
 add_executable(dates_c ../examples/dates/dates.c)
 target_link_libraries(dates_c PRIVATE Limber::c)
+add_executable(dates_lite ../examples/dates/dates.c)
+target_link_libraries(dates_lite PRIVATE Limber::lite_c)
 """
 
 # It compiles and runs the example while another LLVM and the full protobuf are in the process.
@@ -59,12 +61,18 @@ def expect_date(what: str, printed: str) -> None:
     print(f"ok: {what}", flush=True)
 
 
-def check_tools(what: str, folder: Path) -> None:
-    run(folder / "vmcompile", "examples/dates/dates.onnx", "-o", "dates.vmexe")
-    run(folder / "vminspect", "dates.vmexe")
-    printed = run(folder / "vmrun", "dates.vmexe", "-i", list(TEXT.encode()))
+def check_vmrun(what: str, tool: Path, *flags: str) -> None:
+    printed = run(tool, "dates.vmexe", "-i", list(TEXT.encode()), *flags)
     codes = printed.splitlines()[-1].strip("[]").split(",")
     expect_date(what, bytes(map(int, codes)).decode() + "\n")
+
+
+def check_tools(what: str, folder: Path) -> None:
+    native = ["--native", "dates.so"]
+    run(folder / "vmcompile", "examples/dates/dates.onnx", "-o", "dates.vmexe", *native)
+    run(folder / "vminspect", "dates.vmexe")
+    check_vmrun(what, folder / "vmrun")
+    check_vmrun(f"{what}, with native code", folder / "vmrun", *native)
 
 
 def check_deb() -> None:
@@ -74,6 +82,7 @@ def check_deb() -> None:
     run("dpkg-deb", "--extract", package, "root")
     prefix = Path("root/usr").resolve()
     check_tools("the tools of the .deb", prefix / "bin")
+    check_vmrun("vmrun-lite", prefix / "bin/vmrun-lite", "--native", "dates.so")
 
     Path("c").mkdir()
     Path("c/CMakeLists.txt").write_text(C_PROJECT)
@@ -83,12 +92,15 @@ def check_deb() -> None:
         expect_date(
             f"find_package, {program}", run(f"{project}-build/{program}", "dates.vmexe", TEXT)
         )
+    expect_date("find_package, lite", run("c-build/dates_lite", "dates.vmexe", TEXT, "dates.so"))
 
     libraries = next(prefix.rglob("liblimber.so")).parent
     Path("crowded.cc").write_text(CROWDED)
-    for module, compiler in (
-        ("limber-c", ["cc", "examples/dates/dates.c"]),
-        ("limber-compiler", ["c++", "-std=c++20", "crowded.cc"]),
+    for module, compiler, native in (
+        ("limber-c", ["cc", "examples/dates/dates.c"], []),
+        ("limber-lite-c", ["cc", "examples/dates/dates.c"], ["dates.so"]),
+        ("limber-lite", ["c++", "-std=c++20", "examples/dates/dates.cc"], ["dates.so"]),
+        ("limber-compiler", ["c++", "-std=c++20", "crowded.cc"], []),
     ):
         flags = run(
             "pkg-config", "--cflags", "--libs", module, PKG_CONFIG_PATH=libraries / "pkgconfig"
@@ -96,12 +108,12 @@ def check_deb() -> None:
         run(*compiler, "-o", module, *shlex.split(flags))
         expect_date(
             f"pkg-config {module}",
-            run(f"./{module}", "dates.vmexe", TEXT, LD_LIBRARY_PATH=libraries),
+            run(f"./{module}", "dates.vmexe", TEXT, *native, LD_LIBRARY_PATH=libraries),
         )
 
     for library in libraries.glob("*.so"):
         symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", library).splitlines()
-        if len(symbols) > 60 or not all(symbol.startswith("limber") for symbol in symbols):
+        if len(symbols) > 80 or not all(symbol.startswith("limber") for symbol in symbols):
             raise WrongResultError(f"{library.name} exports more than its API: {symbols}")
 
 

@@ -35,6 +35,11 @@ LimberError* GiveList(absl::StatusOr<std::vector<limber::Value>> values, LimberV
   return ToError(values.status());
 }
 
+LimberError* GiveModel(const absl::StatusOr<limber::Executable>& model, LimberExecutable** handle) {
+  *handle = model.ok() ? new LimberExecutable{*model} : nullptr;
+  return ToError(model.status());
+}
+
 const std::vector<limber::Port>& PortsOf(const LimberExecutable* executable, LimberPorts ports) {
   if (ports == LIMBER_INPUTS) return executable->model.inputs();
   if (ports == LIMBER_DEFAULTS) return executable->model.defaults();
@@ -62,9 +67,12 @@ const char* limber_error_message(const LimberError* error) { return error->messa
 void limber_error_free(LimberError* error) { delete error; }
 
 LimberError* limber_executable_load(const char* path, LimberExecutable** executable) {
-  const absl::StatusOr<limber::Executable> model = limber::Executable::Load(path);
-  *executable = model.ok() ? new LimberExecutable{*model} : nullptr;
-  return ToError(model.status());
+  return GiveModel(limber::Executable::Load(path), executable);
+}
+
+LimberError* limber_executable_load_native(const char* path, const char* native_code,
+                                           LimberExecutable** executable) {
+  return GiveModel(limber::Executable::Load(path, native_code), executable);
 }
 
 void limber_executable_free(LimberExecutable* executable) { delete executable; }

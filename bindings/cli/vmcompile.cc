@@ -12,13 +12,16 @@
 #include "bindings/cli/tool.h"
 #include "bindings/cpp/compiler/compile_file.h"
 #include "bindings/cpp/convert.h"
+#include "bindings/cpp/native_code.h"
 #include "bindings/cpp/tensors.h"
 #include "compiler/onnx/op_table.h"
 #include "compiler/relay/operators.h"
 #include "ir/core/weight_formats.h"
 #include "ir/printer.h"
+#include "kernels/cpu/llvm/native_library.h"
 #include "support/status.h"
 #include "support/text.h"
+#include "vm/regions/find.h"
 
 namespace limber::cli {
 namespace {
@@ -35,6 +38,8 @@ struct Flags {
   std::vector<std::string> states;
   std::vector<std::string> set_once;
   std::vector<std::string> disabled_passes;
+  kernels::cpu::LibraryOptions native;
+  bool has_only_native_flags = false;
   bool tf32 = false;
   bool dump_ir = false;
   bool list_ops = false;
@@ -129,6 +134,36 @@ absl::Status CompileWithProgress(const Flags& flags, const std::string& output,
   return CompileFile(flags.model, output, options, hooks, warnings);
 }
 
+absl::Status WriteNativeCode(const std::string& executable,
+                             const kernels::cpu::LibraryOptions& options) {
+  Progress progress;
+  progress.Show("compiling: native code");
+  ASSIGN_OR_RETURN(const FingerprintedProgram file, ReadWithFingerprint(executable));
+  std::vector<const kernels::Kernel*> kernels;
+  for (const kernels::Kernel& kernel : file.program.kernels) kernels.push_back(&kernel);
+  const std::vector<vm::LoopRegion> loops = vm::FindRegions(file.program);
+  std::vector<const kernels::Region*> regions;
+  for (const vm::LoopRegion& loop : loops) regions.push_back(&loop.region);
+  return kernels::cpu::WriteNativeLibrary(kernels, regions, file.fingerprint, options);
+}
+
+// Refuses what would otherwise fail only after the compilation, or do harm.
+absl::Status CheckNativeFlags(const Flags& flags, const std::string& output) {
+  namespace fs = std::filesystem;
+  if (flags.target != "cpu") return Invalid("--native is only for the target cpu");
+  std::error_code error;
+  if (fs::exists(output, error) && !fs::is_regular_file(output, error))
+    return Invalid("--native needs the executable in a file, which ", Quoted(output), " is not");
+  const auto resolve = [&](const std::string& path) {
+    return fs::weakly_canonical(fs::absolute(path, error), error);
+  };
+  for (const std::string& other : {flags.model, output}) {
+    if (resolve(flags.native.path) == resolve(other))
+      return Invalid("the native code would replace ", Quoted(other));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Run(const Flags& flags) {
   if (flags.list_ops) {
     std::cout << "## ONNX\n\n"
@@ -140,12 +175,45 @@ absl::Status Run(const Flags& flags) {
   const std::string output =
       flags.output.empty() ? std::filesystem::path(flags.model).replace_extension(".vmexe").string()
                            : flags.output;
+  const bool wants_native = !flags.native.path.empty();
+  if (wants_native) RETURN_IF_ERROR(CheckNativeFlags(flags, output));
+  if (wants_native && flags.model.ends_with(".vmexe")) {
+    if (flags.has_only_native_flags) return WriteNativeCode(flags.model, flags.native);
+    return Invalid(Quoted(flags.model),
+                   " is compiled already, so it takes only --native, --cpu and --linker");
+  }
   std::vector<std::string> notes;
   std::vector<std::string> warnings;
   absl::Status status = CompileWithProgress(flags, output, notes, warnings);
   Report("note", notes);
   Report("warning", warnings);
-  return status;
+  return status.ok() && wants_native ? WriteNativeCode(output, flags.native) : status;
+}
+
+constexpr char kNativeGroup[] = "Ahead of time";
+
+void AddNativeFlags(CLI::App& app, kernels::cpu::LibraryOptions& options) {
+  CLI::Option* native =
+      app.add_option("--native", options.path,
+                     "Also write the native code, as a shared library. The model may be a .vmexe")
+          ->option_text("FILE")
+          ->group(kNativeGroup);
+  app.add_option("--cpu", options.cpu,
+                 "The CPU of that code: host (default), avx2, avx512, avx512-vnni or neon")
+      ->check(CLI::IsMember(kernels::cpu::NamedProcessors()))
+      ->needs(native)
+      ->option_text("NAME")
+      ->group(kNativeGroup);
+  app.add_option("--linker", options.linker, "What links that code (default: ld, for that CPU)")
+      ->needs(native)
+      ->option_text("PROGRAM")
+      ->group(kNativeGroup);
+}
+
+bool HasOnlyNativeFlags(const CLI::App& app) {
+  return std::ranges::all_of(app.parse_order(), [](const CLI::Option* option) {
+    return option->get_positional() || option->get_group() == kNativeGroup;
+  });
 }
 
 }  // namespace
@@ -199,5 +267,9 @@ int main(int argc, char** argv) {
       ->option_text("NAME");
   app.add_flag("--dump-ir", flags.dump_ir, "Print the IR after each pass");
   app.add_flag("--list-ops", flags.list_ops, "List the supported ops");
-  return limber::cli::RunTool(app, argc, argv, [&] { return limber::cli::Run(flags); });
+  limber::cli::AddNativeFlags(app, flags.native);
+  return limber::cli::RunTool(app, argc, argv, [&] {
+    flags.has_only_native_flags = limber::cli::HasOnlyNativeFlags(app);
+    return limber::cli::Run(flags);
+  });
 }

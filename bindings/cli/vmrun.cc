@@ -22,6 +22,7 @@ namespace {
 
 struct Flags {
   std::string model;
+  std::string native;
   std::vector<std::string> inputs;
   std::string output;
   std::string each;
@@ -137,15 +138,16 @@ absl::Status RunOnce(Job& job) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Executable> LoadWithProgress(const std::string& path) {
+absl::StatusOr<Executable> LoadWithProgress(const Flags& flags) {
+  if (!flags.native.empty()) return Executable::Load(flags.model, flags.native);
   Progress progress;
   progress.Show("compiling kernels");
-  return Executable::Load(path);
+  return Executable::Load(flags.model);
 }
 
 absl::Status Run(const Flags& flags) {
   if (flags.each.empty()) RETURN_IF_ERROR(CheckOutputPath(flags.output));
-  ASSIGN_OR_RETURN(const Executable model, LoadWithProgress(flags.model));
+  ASSIGN_OR_RETURN(const Executable model, LoadWithProgress(flags));
   if (model.states().empty() && !(flags.load_state + flags.save_state).empty())
     return Invalid("the model has no state\n  hint: compile it with --state INPUT=OUTPUT");
   std::vector<std::string> notes;
@@ -215,6 +217,9 @@ int main(int argc, char** argv) {
   };
   const CLI::Validator seconds = CLI::Validator(is_unsigned, "") & CLI::Range(1e-9, 1e9, "");
   app.add_option("model", flags.model, "A file from vmcompile")->required()->option_text("FILE");
+  app.add_option("--native", flags.native,
+                 "Run this trusted code from vmcompile --native, and compile nothing")
+      ->option_text("FILE");
   app.add_option("-i,--input", flags.inputs,
                  "NAME=FILE for an .npy, .npz or JSON file, NAME=LITERAL such as sr=16000,\nor "
                  "FILE.npz to bind each array by its name. May be repeated")

@@ -2,12 +2,9 @@
 
 #include "bindings/cpp/internals.h"
 #include "bindings/cpp/tensors.h"
-#include "kernels/cpu/backend.h"
-#include "kernels/cuda/backend.h"
 #include "limber/limber.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
-#include "vm/format/file.h"
 
 namespace limber {
 namespace {
@@ -27,11 +24,6 @@ std::vector<Port> PortsOf(const std::vector<NamedSpec>& specs, const Signature& 
 
 }  // namespace
 
-absl::StatusOr<Executable> Executable::Load(const std::string& path) {
-  ASSIGN_OR_RETURN(vm::Program program, vm::ReadProgram(path));
-  return Internals::Load(std::move(program));
-}
-
 const std::vector<Port>& Executable::inputs() const { return state_->inputs; }
 const std::vector<Port>& Executable::outputs() const { return state_->outputs; }
 const std::vector<Port>& Executable::states() const { return state_->states; }
@@ -39,13 +31,6 @@ const std::vector<Port>& Executable::defaults() const { return state_->defaults;
 
 Device Executable::device() const {
   return state_->loaded->device() != nullptr ? Device::kCuda : Device::kCpu;
-}
-
-absl::StatusOr<Executable> Internals::Load(vm::Program program) {
-  const kernels::cpu::CpuBackend cpu;
-  if (program.target == vm::Target::kCpu) return Load(std::move(program), cpu);
-  const kernels::cuda::CudaBackend cuda(&cpu, {.allow_tf32 = program.allow_tf32});
-  return Load(std::move(program), cuda);
 }
 
 absl::StatusOr<Executable> Internals::Load(vm::Program program, const kernels::Backend& backend) {

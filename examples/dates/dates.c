@@ -1,4 +1,5 @@
-/* Usage: dates_c dates.vmexe "3rd of March 2021" */
+/* Usage: dates_c dates.vmexe "3rd of March 2021"
+ * or, with native code: dates_lite dates.vmexe "3rd of March 2021" dates.so */
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,12 +15,13 @@ static void ExitOn(LimberError* error) {
 }
 
 int main(int argc, char** argv) {
-  if (argc != 3) {
-    fputs("usage: dates_c MODEL TEXT\n", stderr);
+  if (argc != 3 && argc != 4) {
+    fputs("usage: dates_c MODEL TEXT [NATIVE_CODE]\n", stderr);
     return 1;
   }
   LimberExecutable* model = NULL;
-  ExitOn(limber_executable_load(argv[1], &model));
+  ExitOn(argc == 4 ? limber_executable_load_native(argv[1], argv[3], &model)
+                   : limber_executable_load(argv[1], &model));
   LimberTensor takes;
   if (!limber_port_as_tensor(model, LIMBER_INPUTS, 0, &takes) || takes.type != LIMBER_INT64 ||
       takes.rank != 1) {

@@ -1,12 +1,13 @@
-// Usage: dates dates.vmexe "3rd of March 2021"
+// Usage: dates dates.vmexe "3rd of March 2021" [dates.so]
 
 #include <iostream>
 #include <string_view>
 
 #include "limber/limber.h"
 
-absl::Status Rewrite(const char* path, std::string_view text) {
-  const absl::StatusOr<limber::Executable> model = limber::Executable::Load(path);
+absl::Status Rewrite(const char* path, std::string_view text, const char* native_code) {
+  const absl::StatusOr<limber::Executable> model =
+      native_code ? limber::Executable::Load(path, native_code) : limber::Executable::Load(path);
   if (!model.ok()) return model.status();
   limber::Session session(*model);
   const std::vector<int64_t> codes(text.begin(), text.end());
@@ -19,7 +20,8 @@ absl::Status Rewrite(const char* path, std::string_view text) {
 
 int main(int argc, char** argv) {
   const absl::Status status =
-      argc == 3 ? Rewrite(argv[1], argv[2]) : absl::InvalidArgumentError("usage: dates MODEL TEXT");
+      argc == 3 || argc == 4 ? Rewrite(argv[1], argv[2], argv[3])
+                             : absl::InvalidArgumentError("usage: dates MODEL TEXT [NATIVE_CODE]");
   if (!status.ok()) std::cerr << "error: " << status.message() << "\n";
   return status.ok() ? 0 : 1;
 }

@@ -54,6 +54,9 @@ const char* limber_error_message(const LimberError* error);
 void limber_error_free(LimberError* error);
 
 LimberError* limber_executable_load(const char* path, LimberExecutable** executable);
+/* The same, with the library that `vmcompile --native` made for it. The lite runtime needs this. */
+LimberError* limber_executable_load_native(const char* path, const char* native_code,
+                                           LimberExecutable** executable);
 void limber_executable_free(LimberExecutable* executable);
 size_t limber_port_count(const LimberExecutable* executable, LimberPorts ports);
 /* These give NULL for an index that is too large. A description is like "int64[batch, seq]". */

@@ -37,6 +37,10 @@ struct Port {
 class Executable {
  public:
   static absl::StatusOr<Executable> Load(const std::string& path);
+  // Compiles nothing, but runs the library that `vmcompile --native` made for this very file, which
+  // must be trusted. Code for another file, release or CPU fails with kFailedPrecondition. The lite
+  // runtime loads only in this way.
+  static absl::StatusOr<Executable> Load(const std::string& path, const std::string& native_code);
 
   const std::vector<Port>& inputs() const;
   const std::vector<Port>& outputs() const;
