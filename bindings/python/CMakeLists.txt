@@ -3,7 +3,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
   OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE module.cc session.cc together.cc values.cc)
+nanobind_add_module(_native NB_SUPPRESS_WARNINGS NOMINSIZE
+  cache.cc metadata.cc module.cc session.cc together.cc values.cc)
 target_link_libraries(_native PRIVATE limber_api)
 target_link_options(_native PRIVATE LINKER:--exclude-libs,ALL)
 
@@ -17,7 +18,7 @@ endif()
 set(package ${PROJECT_BINARY_DIR}/python/limber)
 set_target_properties(_native PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${package})
 file(MAKE_DIRECTORY ${package})
-file(GLOB files CONFIGURE_DEPENDS limber/*.py*)
+file(GLOB files CONFIGURE_DEPENDS limber/*.py* limber/onnxruntime)
 foreach(file IN LISTS files ITEMS ${CMAKE_RUNTIME_OUTPUT_DIRECTORY}/vmcompile)
   cmake_path(GET file FILENAME name)
   file(CREATE_LINK ${file} ${package}/${name} SYMBOLIC)

@@ -7,7 +7,9 @@
 #include <nanobind/stl/vector.h>
 
 #include "bindings/cpp/internals.h"
+#include "bindings/python/cache.h"
 #include "bindings/python/gil.h"
+#include "bindings/python/metadata.h"
 #include "bindings/python/session.h"
 #include "bindings/python/values.h"
 #include "support/status.h"
@@ -69,6 +71,9 @@ void DefineExecutable(nb::module_& module) {
                    [](const PyExecutable& self) {
                      return self.model.device() == Device::kCpu ? "cpu" : "cuda";
                    })
+      .def_prop_ro(
+          "_metadata",
+          [](const PyExecutable& self) { return MetadataOf(Internals::ProgramOf(self.model)); })
       .def("__call__",
            [](PyExecutable& self, const nb::args& positional, const nb::kwargs& named) {
              if (!self.model.states().empty())
@@ -113,6 +118,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   DefineExecutable(module);
   DefineSession(module);
   DefineTogether(module);
+  DefineCacheFunctions(module);
 }
 
 }  // namespace limber::python

@@ -1,20 +1,24 @@
 """Compiles in a process of its own, so that the compiler's protobuf never meets the caller's."""
 
+import io
 import os
 import re
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
-from limber._native import Executable, load
+from limber._cache import Compiled, find_or_compile
+from limber._native import Executable, __version__, digest, load
 from limber._values import Error
 
 COMPILER = Path(__file__).with_name("vmcompile")
+
+Constants = Sequence[tuple[str, bytes]]  # Each input's name, and the content of a .npy file.
 
 
 def run_compiler(arguments: list[str], scratch: str) -> list[str]:
@@ -28,6 +32,39 @@ def run_compiler(arguments: list[str], scratch: str) -> list[str]:
     if done.returncode != 0:
         raise Error(f"the compiler ended with status {done.returncode}: {done.stderr}")
     return [report.rstrip() for report in reports]
+
+
+def compile_afresh(model: Path | bytes, flags: list[str], constants: Constants) -> Compiled:
+    with tempfile.TemporaryDirectory() as folder:
+        if isinstance(model, bytes):
+            content, model = model, Path(folder, "model.onnx")
+            model.write_bytes(content)
+        output = Path(folder, "model.vmexe")
+        flags = [*flags, f"--output={output}"]
+        for index, (name, array) in enumerate(constants):
+            Path(folder, f"{index}.npy").write_bytes(array)
+            flags.append(f"--const={name}={folder}/{index}.npy")
+        reports = run_compiler([*flags, "--", os.fspath(model)], folder)
+        return load(output), reports
+
+
+def compile_with_flags(
+    model: str | os.PathLike[str] | bytes, flags: list[str], constants: Constants = ()
+) -> Compiled:
+    """What vmcompile makes of a path or of a file's content, from the cache if it is there."""
+    source = model if isinstance(model, bytes) else Path(model)
+    # The version alone would not tell apart the builds between two releases. An image's layers
+    # keep times only to the second.
+    compiler = COMPILER.stat()
+    release = [__version__, compiler.st_size, int(compiler.st_mtime)]
+    options = [release, flags, [(name, digest(array)) for name, array in constants]]
+    return find_or_compile(source, options, lambda: compile_afresh(source, flags, constants))
+
+
+def npy_of(value: Any) -> bytes:
+    file = io.BytesIO()
+    np.save(file, value, allow_pickle=False)
+    return file.getvalue()
 
 
 def compile(
@@ -47,23 +84,20 @@ def compile(
     `dims` fixes named input sizes, and `constants` whole inputs. `states` names the inputs that a
     session carries, each with the output that gives its next value, and `set_once` those of them
     that keep their first. In both, `*` stands for any text. `keep_inputs` names
-    weights that the model lists as inputs, and that a call is to be able to replace.
+    weights that the model lists as inputs, and that a call is to be able to replace. The result
+    is cached on disk, so a second call with the same model and options compiles nothing.
     """
-    with tempfile.TemporaryDirectory() as folder:
-        if not isinstance(model, str | os.PathLike):
-            content = model.SerializeToString() if hasattr(model, "SerializeToString") else model
-            model = Path(folder, "model.onnx")
-            model.write_bytes(content)
-        output = Path(folder, "model.vmexe")
-        flags = [f"--output={output}", f"--target={target}", f"--weights={weights}"]
-        flags += ["--tf32"] if tf32 else []
-        flags += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
-        flags += [f"--state={name}={source}" for name, source in (states or {}).items()]
-        for flag, names in ("--set-once", set_once), ("--keep-input", keep_inputs):
-            flags += [f"{flag}={name}" for name in ([names] if isinstance(names, str) else names)]
-        for index, (name, value) in enumerate((constants or {}).items()):
-            np.save(Path(folder, f"{index}.npy"), value, allow_pickle=False)
-            flags.append(f"--const={name}={folder}/{index}.npy")
-        for report in run_compiler([*flags, "--", os.fspath(model)], folder):
-            warnings.warn(report, stacklevel=2)
-        return load(output)
+    if not isinstance(model, str | os.PathLike):
+        content = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+        model = content if isinstance(content, bytes) else memoryview(content).tobytes()
+    flags = [f"--target={target}", f"--weights={weights}"]
+    flags += ["--tf32"] if tf32 else []
+    flags += [f"--dim={name}={size}" for name, size in (dims or {}).items()]
+    flags += [f"--state={name}={source}" for name, source in (states or {}).items()]
+    for flag, names in ("--set-once", set_once), ("--keep-input", keep_inputs):
+        flags += [f"{flag}={name}" for name in ([names] if isinstance(names, str) else names)]
+    arrays = [(name, npy_of(value)) for name, value in (constants or {}).items()]
+    executable, reports = compile_with_flags(model, flags, arrays)
+    for report in reports:
+        warnings.warn(report, stacklevel=2)
+    return executable

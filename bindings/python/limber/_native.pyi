@@ -1,5 +1,7 @@
 import os
 from collections.abc import Mapping
+from mmap import mmap
+from pathlib import Path
 from typing import Any, Literal
 
 from limber._values import Error, Port
@@ -21,6 +23,10 @@ class Executable:
 
     @property
     def device(self) -> Literal["cpu", "cuda"]: ...
+    @property
+    def _metadata(self) -> dict[str, Any] | None:
+        """The fields of vm/metadata.h, and `compiled_outputs` in the form of its `outputs`."""
+
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """Calls a session of its own, on all cores. A model with state needs a Session."""
 
@@ -96,3 +102,9 @@ def run_all(
 ) -> list[dict[str, Any] | Error]: ...
 def load(path: str | os.PathLike[str]) -> Executable:
     """Maps a .vmexe file and compiles its kernels."""
+
+def digest(content: bytes | mmap, /) -> str:
+    """The 128 bits of XXH3, in hexadecimal."""
+
+def cache_folder() -> Path | None:
+    """The folder of compiled kernels, which it makes if need be, unless the cache is off."""
