@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import subprocess
 import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
@@ -23,6 +22,8 @@ Constants = Sequence[tuple[str, bytes]]  # Each input's name, and the content of
 
 def run_compiler(arguments: list[str], scratch: str) -> list[str]:
     """Gives the compiler's notes and warnings."""
+    import subprocess  # It is slow to import, and a start from the cache does without it.
+
     done = subprocess.run([COMPILER, *arguments], capture_output=True, text=True, errors="replace")
     reports = re.split(
         r"^(?:note|warning|error): ", done.stderr.replace(f"{scratch}/", ""), flags=re.M
