@@ -6,7 +6,17 @@ import warnings
 
 import torch
 
-from bench import against_jax, costs, from_python, ops, recursion, speed, streams, together
+from bench import (
+    against_jax,
+    costs,
+    from_python,
+    ops,
+    recursion,
+    speed,
+    streams,
+    together,
+    warm_start,
+)
 
 SUITES = {
     suite.__name__: suite
@@ -18,6 +28,7 @@ SUITES = {
         speed.narrow,
         ops.ops,
         costs.startup,
+        warm_start.switch,
         costs.scaling,
         costs.memory,
         recursion.relay,
