@@ -100,6 +100,20 @@ def test_options_and_the_release_count(cache, compilations, model, monkeypatch):
     assert len(compilations) == 4
 
 
+def test_builds_of_one_size_and_time_are_told_apart(tmp_path, monkeypatch):
+    notes = subprocess.check_output(["readelf", "--notes", _compile.COMPILER], text=True)
+    build_id = bytes.fromhex(notes.partition("Build ID:")[2].split()[0])
+    with _compile.COMPILER.open("rb") as file:
+        start = file.read(1 << 20)
+    monkeypatch.setattr(_compile, "COMPILER", tmp_path / "vmcompile")
+    builds = []
+    for content in start, start.replace(build_id, build_id[::-1]):
+        _compile.COMPILER.write_bytes(content)
+        os.utime(_compile.COMPILER, (1, 1))
+        builds.append(_compile.this_build())
+    assert builds[0] != builds[1]
+
+
 @pytest.mark.parametrize("is_external", [False, True])
 def test_a_model_that_changes_while_it_compiles_is_not_kept(
     cache, tmp_path, monkeypatch, is_external

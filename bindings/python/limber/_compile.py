@@ -16,6 +16,7 @@ from limber._native import Executable, __version__, digest, load
 from limber._values import Error
 
 COMPILER = Path(__file__).with_name("vmcompile")
+BYTES_WITH_BUILD_ID = 4096  # Linkers put their hash of a program in its first page.
 
 Constants = Sequence[tuple[str, bytes]]  # Each input's name, and the content of a .npy file.
 
@@ -49,16 +50,20 @@ def compile_afresh(model: Path | bytes, flags: list[str], constants: Constants) 
         return load(output), reports
 
 
+def this_build() -> object:
+    """Tells apart the builds between two releases, without reading all of the compiler."""
+    with COMPILER.open("rb") as file:
+        status, head = os.fstat(file.fileno()), file.read(BYTES_WITH_BUILD_ID)
+    # An image's layers keep times only to the second, and a reproducible one has a single time.
+    return [__version__, digest(head), status.st_size, int(status.st_mtime)]
+
+
 def compile_with_flags(
     model: str | os.PathLike[str] | bytes, flags: list[str], constants: Constants = ()
 ) -> Compiled:
     """What vmcompile makes of a path or of a file's content, from the cache if it is there."""
     source = model if isinstance(model, bytes) else Path(model)
-    # The version alone would not tell apart the builds between two releases. An image's layers
-    # keep times only to the second.
-    compiler = COMPILER.stat()
-    release = [__version__, compiler.st_size, int(compiler.st_mtime)]
-    options = [release, flags, [(name, digest(array)) for name, array in constants]]
+    options = [this_build(), flags, [(name, digest(array)) for name, array in constants]]
     return find_or_compile(source, options, lambda: compile_afresh(source, flags, constants))
 
 
