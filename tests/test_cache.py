@@ -131,6 +131,31 @@ def test_a_model_that_changes_while_it_compiles_is_not_kept(
     assert not list(cache.rglob("*.vmexe"))
 
 
+@pytest.mark.parametrize("link", ["current", "current/weights"])
+def test_a_link_that_moves_while_it_compiles_leaves_no_stale_weights(
+    cache, tmp_path, monkeypatch, link
+):
+    for weight in 2, 3:
+        (folder := tmp_path / str(weight)).mkdir()
+        save(folder / "m.onnx", weight, save_as_external_data=True, location="weights")
+        (folder / "weights").rename(tmp_path / f"2/blob{weight}")
+    (tmp_path / "2/weights").symlink_to("blob2")
+    (tmp_path / "3/weights").write_bytes((tmp_path / "2/blob3").read_bytes())
+    (tmp_path / "current").symlink_to("2")
+    run_compiler = _compile.run_compiler
+
+    def compile_and_move(*arguments):
+        reports = run_compiler(*arguments)
+        (tmp_path / link).unlink()
+        (tmp_path / link).symlink_to("3" if link == "current" else "blob3")
+        return reports
+
+    with monkeypatch.context() as patch:
+        patch.setattr(_compile, "run_compiler", compile_and_move)
+        assert weight_of(tmp_path / "current/m.onnx") == 2
+    assert weight_of(tmp_path / "current/m.onnx") == 3
+
+
 @pytest.mark.parametrize("suffix", [".json", ".kernel", ".vmexe"])
 @pytest.mark.parametrize(
     "damage",

@@ -41,6 +41,12 @@ def digest_of_file(path: Path) -> str:
         return _native.digest(content)
 
 
+def stamp(path: Path) -> object:
+    """Changes when the file is written, or when the path comes to lead to another."""
+    status = path.stat()
+    return status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns
+
+
 def digest_of(*parts: object) -> str:
     return _native.digest(json.dumps(parts).encode())
 
@@ -67,12 +73,27 @@ class Entry:
             raise PermissionError(self._folder)
         self._model = model
         self._name = str(model) if isinstance(model, Path) else ""
+        self._started_ns = time.time_ns()
+        self._stamp = self._stamp_of_model()
         self._digest = self._digest_of_model()
         self._record = self._folder / f"{digest_of(self._digest, options)}.json"
 
     def _digest_of_model(self) -> str:
         model = self._model
         return digest_of_file(model) if isinstance(model, Path) else _native.digest(model)
+
+    def _stamp_of_model(self) -> object:
+        return stamp(self._model) if isinstance(self._model, Path) else None
+
+    def _has_changed(self, files: list[Path]) -> bool:
+        """Whether the compiler may have read something other than what is there now."""
+        statuses = [status for file in files for status in (file.stat(), file.lstat())]
+        return (
+            any(status.st_ctime_ns >= self._started_ns for status in statuses)
+            # The folder may have been swapped for one that differs only in its external data.
+            or self._stamp_of_model() != self._stamp
+            or self._digest_of_model() != self._digest
+        )
 
     def _beside_model(self, names: Iterable[str]) -> list[Path]:
         return [self._model.parent / name for name in names if isinstance(self._model, Path)]
@@ -96,7 +117,7 @@ class Entry:
             os.utime(self._record)
         return executable, reports
 
-    def keep(self, compiled: Compiled, started_ns: int, room: int) -> None:
+    def keep(self, compiled: Compiled, room: int) -> None:
         """Does nothing if a file has changed since the compiler started, or cannot be written."""
         executable, reports = compiled
         # What has no metadata is a Relay program, whose messages cite its file by name.
@@ -105,13 +126,10 @@ class Entry:
         record, files = json.dumps([names, reports, cited]), self._beside_model(names)
         with suppress(Error, OSError):
             path = self._executable(record, files)
-            if self._digest_of_model() != self._digest or any(
-                file.stat().st_ctime_ns >= started_ns for file in files
-            ):
+            if self._has_changed(files):
                 return
-            path.unlink(
-                missing_ok=True
-            )  # It may be a link or a pipe, which would be written through.
+            # It may be a link or a pipe, which would be written through.
+            path.unlink(missing_ok=True)
             executable.save(path)
             if path.stat().st_size > room:
                 return path.unlink()
@@ -147,8 +165,7 @@ def find_or_compile(
         entry = None
     if entry and (found := entry.find()):
         return found
-    started_ns = time.time_ns()
     compiled = build()
     if entry:
-        entry.keep(compiled, started_ns, room)
+        entry.keep(compiled, room)
     return compiled
