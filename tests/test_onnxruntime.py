@@ -135,6 +135,23 @@ def test_defaults_and_weights_can_be_replaced(affine):
     assert session.run(None, {"x": X})[0] == -1
 
 
+def save_product(path, weight, **how):
+    """Multiplies by `weight`, which a run may replace."""
+    model = model_of("g (float[1, 2] x, float[2, 1] w) => (float[1, 1] y) { y = MatMul(x, w) }")
+    weights = np.array([[weight], [0]], np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, path, size_threshold=0, location="weights", **how)
+    return path
+
+
+def test_a_path_goes_up_from_where_a_link_leads(tmp_path):
+    save_product(tmp_path / "m.onnx", 2)
+    (save_product(tmp_path / "far/m.onnx", 3).parent / "code").mkdir()
+    (tmp_path / "link").symlink_to("far/code")
+    assert ort.InferenceSession(tmp_path / "link/../m.onnx").run(None, {"x": X})[0] == 3
+
+
 @pytest.mark.parametrize(
     ("outputs", "feed", "kind", "message"),
     [

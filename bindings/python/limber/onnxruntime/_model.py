@@ -35,7 +35,7 @@ class Model:
             os.fspath(options.optimized_model_filepath)
         ):
             raise lacking("the ORT format\n  hint: use the .onnx file that it is made from")
-        self.source = source if isinstance(source, bytes) else os.path.abspath(source)
+        self.source = source if isinstance(source, bytes) else Path(source).absolute()
         self.providers = dict(providers)
         own = options.use_per_session_threads
         threads = options.intra_op_num_threads if own else settings.shared_threads
@@ -78,7 +78,7 @@ class Model:
             if isinstance(self.source, bytes):
                 path.write_bytes(self.source)
                 return
-            origin = Path(self.source)
+            origin = self.source
             pairs = [(origin.parent / name, path.parent / name) for name in external_files]
             for old, new in [(origin, path), *pairs]:
                 new.parent.mkdir(parents=True, exist_ok=True)
