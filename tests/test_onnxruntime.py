@@ -145,6 +145,17 @@ def save_product(path, weight, **how):
     return path
 
 
+@pytest.mark.parametrize("name", ["m.onnx", "weights"])
+def test_a_session_never_takes_up_a_model_that_was_saved_over_its_own(tmp_path, name):
+    path = save_product(tmp_path / "m.onnx", 2, save_as_external_data=True)
+    session = ort.InferenceSession(path)
+    save_product(tmp_path / "new/m.onnx", 3, save_as_external_data=True)
+    (tmp_path / "new" / name).replace(tmp_path / name)
+    assert session.run(None, {"x": X})[0] == 2
+    with pytest.raises(state.Fail, match="have changed since the session was made"):
+        session.run(None, {"x": X, "w": X.T})
+
+
 def test_a_path_goes_up_from_where_a_link_leads(tmp_path):
     save_product(tmp_path / "m.onnx", 2)
     (save_product(tmp_path / "far/m.onnx", 3).parent / "code").mkdir()

@@ -3,10 +3,12 @@
 import os
 import shutil
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
+from limber._cache import stamp
 from limber._compile import compile_with_flags
 from limber._native import Executable
 from limber._values import Error
@@ -37,6 +39,7 @@ class Model:
             raise lacking("the ORT format\n  hint: use the .onnx file that it is made from")
         self.source = source if isinstance(source, bytes) else Path(source).absolute()
         self.providers = dict(providers)
+        self._files: list[Path] = []
         own = options.use_per_session_threads
         threads = options.intra_op_num_threads if own else settings.shared_threads
         self._threads = max(0, min(threads, os.cpu_count() or threads))
@@ -44,7 +47,30 @@ class Model:
         severity = options.log_severity_level
         self._warns = (settings.log_severity if severity < 0 else severity) <= WARNING
 
-    def load(self, keep_inputs: Iterable[str] = ()) -> Runner:
+    def load(self) -> Runner:
+        runner = self._load(())
+        metadata: Any = runner.executable._metadata
+        if isinstance(self.source, Path):
+            self._files = [
+                self.source,
+                *map(self.source.parent.joinpath, metadata["external_files"]),
+            ]
+        self._first_stamps = self._stamps()
+        return runner
+
+    def load_again(self, keep_inputs: Set[str]) -> Runner:
+        """The model that `load` gave, with these weights as inputs."""
+        if self._stamps() != self._first_stamps:
+            raise Fail.of(
+                f"replacing the weights {sorted(keep_inputs)} compiles the model again, but "
+                "its files have changed since the session was made\n  hint: make a new session"
+            )
+        return self._load(keep_inputs)
+
+    def _stamps(self) -> list[object]:
+        return [stamp(file) for file in self._files if file.exists()]
+
+    def _load(self, keep_inputs: Iterable[str]) -> Runner:
         try:
             executable = self._compile([f"--keep-input={name}" for name in sorted(keep_inputs)])
         except Error as error:
@@ -61,7 +87,7 @@ class Model:
                 return self._compile_with([*flags, "--target=cuda", *tf32])
             except Error as error:
                 executable = self._compile_with(flags)
-                warnings.warn(f"the model runs on the CPU: {error}", stacklevel=5)
+                warnings.warn(f"the model runs on the CPU: {error}", stacklevel=6)
                 del self.providers[CUDA]
                 return executable
         return self._compile_with(flags)
@@ -69,7 +95,7 @@ class Model:
     def _compile_with(self, flags: list[str]) -> Executable:
         executable, reports = compile_with_flags(self.source, flags)
         for report in reports if self._warns else []:
-            warnings.warn(report, stacklevel=6)
+            warnings.warn(report, stacklevel=7)
         return executable
 
     def copy_to(self, path: Path, external_files: Iterable[str]) -> None:

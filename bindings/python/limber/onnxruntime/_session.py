@@ -143,7 +143,7 @@ class InferenceSession:
         """Weights are compiled as constants, so a run that replaces some has its own executable."""
         weights = frozenset(inputs) - self._variables
         if weights not in self._runners_by_weights:
-            self._runners_by_weights[weights] = self._model.load(keep_inputs=weights)
+            self._runners_by_weights[weights] = self._model.load_again(keep_inputs=weights)
         return self._runners_by_weights[weights]
 
     def run_with_ort_values(
