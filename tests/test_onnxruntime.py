@@ -156,6 +156,20 @@ def test_a_session_never_takes_up_a_model_that_was_saved_over_its_own(tmp_path, 
         session.run(None, {"x": X, "w": X.T})
 
 
+def test_a_saved_model_does_not_overwrite_the_weights_of_another(tmp_path):
+    def optimize(weight, name):
+        path = save_product(tmp_path / f"{name}{weight}/m.onnx", weight, save_as_external_data=True)
+        options = ort.SessionOptions()
+        options.optimized_model_filepath = str(tmp_path / name)
+        ort.InferenceSession(path, options)
+
+    optimize(1, "first")
+    optimize(2, "first")
+    with pytest.raises(state.Fail, match="another model's weights"):
+        optimize(3, "second")
+    assert ort.InferenceSession(tmp_path / "first").run(None, {"x": X})[0] == 2
+
+
 def test_a_path_goes_up_from_where_a_link_leads(tmp_path):
     save_product(tmp_path / "m.onnx", 2)
     (save_product(tmp_path / "far/m.onnx", 3).parent / "code").mkdir()

@@ -1,5 +1,6 @@
 """An ONNX model with the options that it is compiled under."""
 
+import filecmp
 import os
 import shutil
 import warnings
@@ -106,6 +107,10 @@ class Model:
                 return
             origin = self.source
             pairs = [(origin.parent / name, path.parent / name) for name in external_files]
+            for old, new in pairs:
+                # Exporters give every model's data the same name.
+                if new.exists() and not path.exists() and not filecmp.cmp(old, new, shallow=False):
+                    raise FileExistsError(f"{new} may hold another model's weights")
             for old, new in [(origin, path), *pairs]:
                 new.parent.mkdir(parents=True, exist_ok=True)
                 with suppress(shutil.SameFileError):
