@@ -66,6 +66,12 @@ def test_a_session_describes_its_model(affine):
     assert affine.get_modelmeta().version == 2**63 - 1
 
 
+def test_a_shape_is_the_callers_to_change(affine):
+    port = affine.get_inputs()[0]
+    port.shape[0] = 7
+    assert port.shape == affine.get_inputs()[0].shape == ["n", 2]
+
+
 def test_metadata_and_outputs_that_declare_no_type(tmp_path):
     model = model_of(AFFINE, 'ir_version: 10, producer_name: "p", domain: "d", model_version: 7')
     model.doc_string, model.graph.doc_string = "whole", "graph"

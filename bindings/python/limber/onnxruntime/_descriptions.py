@@ -11,13 +11,21 @@ NO_VERSION = 2**63 - 1
 FIRST_IR_WITH_DEFAULTS = 4
 
 
-@dataclass
+@dataclass(frozen=True, repr=False)
 class NodeArg:
     """An input or output. A shape of unknown rank is empty, like a scalar's."""
 
     name: str
     type: str
-    shape: Shape
+    _shape: tuple[int | str | None, ...]
+
+    @property
+    def shape(self) -> Shape:
+        """A new list each time, since programs write their own sizes into it."""
+        return list(self._shape)
+
+    def __repr__(self) -> str:
+        return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
 
 @dataclass
@@ -49,7 +57,7 @@ class Description:
             fixed = [
                 sizes.get(axis, axis) if isinstance(axis, str) else axis for axis in shape or []
             ]
-            return NodeArg(port["name"], port["type"], fixed)
+            return NodeArg(port["name"], port["type"], tuple(fixed))
 
         self.inputs = [node(port, port["shape"]) for port in metadata["inputs"]]
         self.initializers = [
