@@ -378,6 +378,17 @@ def test_a_binding_reads_and_writes_the_callers_memory(affine):
         binding.bind_cpu_input("z", x)
 
 
+def test_a_bound_output_keeps_its_memory_from_run_to_run(affine):
+    binding, outputs = affine.io_binding(), []
+    binding.bind_cpu_input("k", np.array(4))
+    binding.bind_output("y")
+    for x in X, -X, np.vstack([X, X]):
+        binding.bind_cpu_input("x", x)
+        affine.run_with_iobinding(binding)
+        outputs += [value.numpy() for value in binding.get_outputs()]
+    assert [y.tolist() for y in outputs] == [[[-2, 4]], [[-2, 4]], [[2, -4], [2, -4]]]
+
+
 def launch(folder, *arguments):
     onnx.save(model_of(AFFINE), folder / "model.onnx")
     path = os.pathsep.join(map(os.path.abspath, sys.path))

@@ -27,6 +27,14 @@ def borrow(address: int, element_type: Any, shape: Sequence[int]) -> OrtValue:
     return OrtValue(np.ndarray(shape, dtype, memory))
 
 
+def fits(result: OrtValue, home: OrtValue) -> bool:
+    return (
+        result.is_tensor()
+        and home.is_tensor()
+        and (result.data_type(), result.shape()) == (home.data_type(), home.shape())
+    )
+
+
 class IOBinding:
     """A run reads bound inputs in place, and copies results into the outputs that have memory."""
 
@@ -35,8 +43,8 @@ class IOBinding:
             port.name for port in session.get_inputs() + session.get_overridable_initializers()
         }
         self._inputs: dict[str, OrtValue] = {}
-        self._homes: dict[str, OrtValue | None] = {}
         self._outputs: dict[str, OrtValue] = {}
+        self._lent: set[str] = set()  # The outputs whose memory the caller gave.
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         if name not in self._names:
@@ -59,7 +67,8 @@ class IOBinding:
         self.bind_ortvalue_input(name, borrow(buffer_ptr, element_type, shape))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._homes[name] = self._outputs[name] = ortvalue
+        self._outputs[name] = ortvalue
+        self._lent.add(name)
 
     def bind_output(
         self,
@@ -70,10 +79,11 @@ class IOBinding:
         shape: Sequence[int] | None = None,
         buffer_ptr: int | None = None,
     ) -> None:
-        """Without `buffer_ptr`, each run gives the output memory of its own."""
+        """Without `buffer_ptr`, a run gives the output memory, which later ones use if it fits."""
         require_host(device_type)
         if buffer_ptr is None:
-            self._homes[name], self._outputs[name] = None, OrtValue(None)
+            self._outputs[name] = OrtValue(None)
+            self._lent.discard(name)
         elif element_type is None or shape is None:
             raise ValueError("an output with a `buffer_ptr` needs an `element_type` and a `shape`")
         else:
@@ -93,7 +103,7 @@ class IOBinding:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
-        self._homes.clear()
+        self._lent.clear()
         self._outputs.clear()
 
     def synchronize_inputs(self) -> None:
@@ -103,17 +113,17 @@ class IOBinding:
 
     def _run(self, session: "InferenceSession", options: RunOptions | None) -> None:
         """Any failure is a RuntimeError here, as it is in ONNX Runtime."""
-        if not self._homes:
+        if not self._outputs:
             raise RuntimeError("Error in execution: no output is bound")
         try:
-            results = session.run_with_ort_values(list(self._homes), self._inputs, options)
+            results = session.run_with_ort_values(list(self._outputs), self._inputs, options)
         except (Status, ValueError) as error:
             raise RuntimeError(f"Error in execution: {error}") from None
-        for (name, home), result in zip(self._homes.items(), results, strict=True):
-            if home is None or not home.is_tensor():
-                self._outputs[name] = result
-            elif (home.data_type(), home.shape()) == (result.data_type(), result.shape()):
+        for (name, home), result in zip(list(self._outputs.items()), results, strict=True):
+            if fits(result, home):
                 home.update_inplace(result)
+            elif name not in self._lent or not home.is_tensor():
+                self._outputs[name] = result
             else:
                 raise RuntimeError(
                     f"Error in execution: output {name!r} is {result.data_type()}{result.shape()}, "
