@@ -271,6 +271,13 @@ def test_options_that_change_results_are_refused_by_name(method, arguments, name
         getattr(ort.SessionOptions(), method)(*arguments)
 
 
+@pytest.mark.parametrize(
+    ("providers", "options"), [("CPUExecutionProvider", None), (["CPUExecutionProvider"], [])]
+)
+def test_providers_in_forms_that_onnx_runtime_lets_pass(providers, options):
+    assert session_of(AFFINE, None, providers, options).get_providers() == ["CPUExecutionProvider"]
+
+
 def test_the_log_level_hides_the_compilers_warnings():
     graph = "g (float[n, 2] x) => (float[] y) { y = Squeeze(x) }"
     with pytest.warns(UserWarning, match="has no axes"):

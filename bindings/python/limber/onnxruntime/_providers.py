@@ -37,9 +37,11 @@ def get_device() -> str:
 
 
 def paired(providers: Any, options: Any) -> list[tuple[str, dict[Any, Any]]]:
-    if not isinstance(providers, Sequence) or isinstance(providers, str):
+    if isinstance(providers, str):
+        providers = [providers]
+    if not isinstance(providers, Sequence):
         raise ValueError("'providers' must be a sequence of names, or of (name, options) pairs")
-    if options is None:
+    if not options:
         pairs = [(entry, {}) if isinstance(entry, str) else entry for entry in providers]
     elif isinstance(options, Sequence) and len(options) == len(providers):
         pairs = list(zip(providers, options, strict=True))
