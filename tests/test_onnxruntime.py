@@ -414,6 +414,7 @@ def run(k):
 
 if __name__ == "__main__":
     assert importlib.util.find_spec("onnxruntime") and SessionOptions is onnxruntime.SessionOptions
+    assert __file__.startswith("/")
     assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
     subprocess.run([sys.executable, "-c", "from onnxruntime.capi import _pybind_state"], check=True)
     with multiprocessing.get_context("spawn").Pool(1) as pool:

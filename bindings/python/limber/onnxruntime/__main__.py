@@ -32,7 +32,8 @@ def main(arguments: list[str]) -> None:
     if is_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
-        runpy.run_path(sys.argv[0], run_name="__main__")
+        # Python gives a script an absolute __file__, which outlasts a change of folder.
+        runpy.run_path(str(Path(sys.argv[0]).absolute()), run_name="__main__")
 
 
 if __name__ == "__main__":
