@@ -326,6 +326,14 @@ def test_run_async_calls_back_on_another_thread(affine):
     assert thread != threading.get_ident()
 
 
+def test_run_async_reports_any_failure(affine):
+    reports = queue.Queue()
+    affine.run_async(None, FEED, lambda *told: reports.put(told), "mine", ort.SessionOptions())
+    outputs, _, failure = reports.get(timeout=60)
+    assert outputs == []
+    assert "SessionOptions" in failure
+
+
 def test_a_seed_repeats_random_values(monkeypatch):
     monkeypatch.setattr(ort._environment.settings, "seed", None)
     ort.set_seed(3)

@@ -11,7 +11,7 @@ from typing import Any
 from limber._values import Error
 from limber.onnxruntime._binding import IOBinding
 from limber.onnxruntime._descriptions import Description, ModelMetadata, NodeArg
-from limber.onnxruntime._errors import Fail, InvalidArgument, Status, while_running
+from limber.onnxruntime._errors import Fail, InvalidArgument, while_running
 from limber.onnxruntime._feed import FeedReader
 from limber.onnxruntime._memory import OrtMemoryInfo
 from limber.onnxruntime._model import Model
@@ -172,7 +172,7 @@ class InferenceSession:
         def run_and_report() -> None:
             try:
                 outputs, failure = self.run(output_names, inputs, run_options), ""
-            except (Status, TypeError, ValueError) as error:
+            except Exception as error:  # Whatever it is, the caller waits to be told.
                 outputs, failure = [], str(error)
             callback(outputs, user_data, failure)
 
