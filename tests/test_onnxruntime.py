@@ -278,6 +278,23 @@ def test_providers_in_forms_that_onnx_runtime_lets_pass(providers, options):
     assert session_of(AFFINE, None, providers, options).get_providers() == ["CPUExecutionProvider"]
 
 
+def test_what_is_absent_is_refused_by_name(affine):
+    for owner, name in [
+        (ort, "SparseTensor"),
+        (ort.OrtValue, "ort_value_from_sparse_tensor"),
+        (affine, "run_with_ortvaluevector"),
+    ]:
+        assert not hasattr(owner, name)
+        with pytest.raises(state.NotImplemented, match=name):
+            getattr(owner, name)
+
+
+def test_tensors_are_copied_into_values_that_a_session_made(affine):
+    value = affine.create_ortvalue_from_shape_and_type([1, 2], np.float32, "cpu")
+    ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(X)], [value])
+    assert_array_equal(value.numpy(), X, strict=True)
+
+
 def test_the_log_level_hides_the_compilers_warnings():
     graph = "g (float[n, 2] x) => (float[] y) { y = Squeeze(x) }"
     with pytest.warns(UserWarning, match="has no axes"):

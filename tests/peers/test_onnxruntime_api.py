@@ -45,7 +45,7 @@ def defaults(ort):
         {name: int(value) if hasattr(value, "name") else value}
         for options in (ort.SessionOptions(), ort.RunOptions())
         for name in dir(options)
-        if name[0] != "_" and not callable(value := getattr(options, name))
+        if name[0] != "_" and not callable(value := getattr(options, name, print))
     ]
 
 
@@ -71,6 +71,11 @@ def bind(ort, shape=(1, 2)):
 CALLS = {
     "describe": describe,
     "defaults": defaults,
+    "release": lambda ort: (ort.package_name, ort.version, ort.has_collective_ops()),
+    "policies": lambda ort: {
+        name: int(policy)
+        for name, policy in ort.OrtExecutionProviderDevicePolicy.__members__.items()
+    },
     "all outputs": run(),
     "some outputs": run(["e", "y", "y"], d=np.array([False]), p=X[0]),
     "lists": run(x=[[1, 2]], s=[]),
@@ -104,6 +109,23 @@ def test_both_do_the_same(name):
     expected = outcome(CALLS[name], onnxruntime)
     assert outcome(CALLS[name], limber.onnxruntime) == expected
     assert expected not in ("AttributeError", "NameError", "ParseError", "TypeError")
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "InferenceSession",
+        "IOBinding",
+        "OrtDevice",
+        "OrtMemoryInfo",
+        "OrtValue",
+        "RunOptions",
+        "SessionOptions",
+    ],
+)
+def test_every_member_is_there_or_is_refused_by_name(kind):
+    theirs, ours = (dir(getattr(ort, kind)) for ort in (onnxruntime, limber.onnxruntime))
+    assert [name for name in theirs if name[0] != "_" and name not in ours] == []
 
 
 def test_an_unedited_program_still_has_the_real_tools(tmp_path):

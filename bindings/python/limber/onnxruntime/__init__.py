@@ -13,16 +13,22 @@ from limber.onnxruntime._environment import (
     __version__,
     create_and_register_allocator,
     create_and_register_allocator_v2,
+    cuda_version,
     disable_telemetry_events,
     enable_telemetry_events,
     get_build_info,
     get_version_string,
+    has_collective_ops,
+    package_name,
     preload_dlls,
+    print_debug_info,
     set_default_logger_severity,
     set_default_logger_verbosity,
     set_global_thread_pool_sizes,
     set_seed,
+    version,
 )
+from limber.onnxruntime._errors import no_attribute as _no_attribute
 from limber.onnxruntime._memory import (
     OrtAllocatorType,
     OrtArenaCfg,
@@ -34,12 +40,13 @@ from limber.onnxruntime._options import (
     ExecutionMode,
     ExecutionOrder,
     GraphOptimizationLevel,
+    OrtExecutionProviderDevicePolicy,
     RunOptions,
     SessionOptions,
 )
 from limber.onnxruntime._providers import get_all_providers, get_available_providers, get_device
 from limber.onnxruntime._session import InferenceSession
-from limber.onnxruntime._value import OrtValue
+from limber.onnxruntime._value import OrtValue, copy_tensors
 
 SessionIOBinding = IOBinding
 
@@ -54,6 +61,7 @@ __all__ = [
     "OrtAllocatorType",
     "OrtArenaCfg",
     "OrtDevice",
+    "OrtExecutionProviderDevicePolicy",
     "OrtMemType",
     "OrtMemoryInfo",
     "OrtValue",
@@ -62,8 +70,10 @@ __all__ = [
     "SessionOptions",
     "__version__",
     "capi",
+    "copy_tensors",
     "create_and_register_allocator",
     "create_and_register_allocator_v2",
+    "cuda_version",
     "disable_telemetry_events",
     "enable_telemetry_events",
     "get_all_providers",
@@ -71,9 +81,17 @@ __all__ = [
     "get_build_info",
     "get_device",
     "get_version_string",
+    "has_collective_ops",
+    "package_name",
     "preload_dlls",
+    "print_debug_info",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
     "set_global_thread_pool_sizes",
     "set_seed",
+    "version",
 ]
+
+
+def __getattr__(name: str) -> object:
+    raise _no_attribute(f"onnxruntime.{name}")

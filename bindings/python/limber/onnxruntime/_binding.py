@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from limber.onnxruntime import _types
-from limber.onnxruntime._errors import Status
+from limber.onnxruntime._errors import Absent, Status
 from limber.onnxruntime._memory import require_host
 from limber.onnxruntime._options import RunOptions
 from limber.onnxruntime._value import OrtValue
@@ -110,6 +110,7 @@ class IOBinding:
         """Nothing is ever in flight."""
 
     synchronize_outputs = synchronize_inputs
+    get_outputs_as_ortvaluevector = Absent()
 
     def _run(self, session: "InferenceSession", options: RunOptions | None) -> None:
         """Any failure is a RuntimeError here, as it is in ONNX Runtime."""

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from limber import _native
 
 # The release of ONNX Runtime whose API this is. Programs choose what to call by it.
-__version__ = "1.32.0"
+__version__ = version = "1.32.0"
+package_name = "onnxruntime"
+cuda_version = ""  # Of a toolkit that the package needs.
 
 WARNING = 2
 
@@ -26,6 +28,14 @@ def get_version_string() -> str:
 
 def get_build_info() -> str:
     return f"Limber {_native.__version__}, with the API of ONNX Runtime {__version__}"
+
+
+def print_debug_info() -> None:
+    print(get_build_info())
+
+
+def has_collective_ops() -> bool:
+    return False
 
 
 def set_default_logger_severity(severity: int) -> None:

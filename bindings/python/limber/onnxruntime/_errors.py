@@ -1,6 +1,7 @@
 """ONNX Runtime's exceptions, and which of them stands for each of Limber's failures."""
 
 import re
+from typing import NoReturn
 
 from limber._values import Error
 
@@ -99,3 +100,21 @@ def while_running(error: Error) -> Status:
 
 def lacking(what: str) -> Status:
     return NotImplemented.of(f"Limber does not support {what}")
+
+
+class NoSuchAttribute(NotImplemented, AttributeError):
+    """An AttributeError too, so that a program which asks `hasattr` takes its other way."""
+
+
+def no_attribute(name: str) -> Status:
+    return NoSuchAttribute.of(f"Limber does not support {name}")
+
+
+class Absent:
+    """Holds the place of a method of ONNX Runtime's, to refuse it by name."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = f"{owner.__name__}.{name}"
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise no_attribute(self._name)

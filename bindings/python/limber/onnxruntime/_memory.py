@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
+from limber.onnxruntime._errors import Absent
+
 
 def require_host(device_type: str) -> None:
     if device_type != "cpu":
@@ -32,6 +34,10 @@ class OrtMemoryInfo:
     device_id: int = 0
     mem_type: OrtMemType = OrtMemType.DEFAULT
 
+    create_v2 = Absent()
+    device_mem_type = Absent()
+    device_vendor_id = Absent()
+
 
 class OrtArenaCfg:
     def __init__(self, *settings: object) -> None:
@@ -52,3 +58,5 @@ class OrtDevice:
 
     def device_vendor_id(self) -> int:
         return 0
+
+    device_mem_type = Absent()

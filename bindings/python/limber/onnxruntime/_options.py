@@ -5,7 +5,7 @@ from enum import IntEnum
 from typing import Any, NoReturn
 
 from limber._native import Flag
-from limber.onnxruntime._errors import lacking
+from limber.onnxruntime._errors import Absent, lacking
 
 # The configuration entries that change results, each with the values that leave them as they are.
 _HARMLESS_VALUES = {
@@ -34,6 +34,16 @@ class ExecutionOrder(IntEnum):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
+
+
+class OrtExecutionProviderDevicePolicy(IntEnum):
+    DEFAULT = 0
+    PREFER_CPU = 1
+    PREFER_NPU = 2
+    PREFER_GPU = 3
+    MAX_PERFORMANCE = 4
+    MAX_EFFICIENCY = 5
+    MIN_OVERALL_POWER = 6
 
 
 @dataclass(slots=True, eq=False)
@@ -107,6 +117,11 @@ class SessionOptions(_Options):
 
     def register_custom_ops_library(self, path: str) -> NoReturn:
         raise lacking(f"SessionOptions.register_custom_ops_library, or the ops of {path!r}")
+
+    add_provider_for_devices = Absent()
+    clear_ep_context_data_read_func = Absent()
+    set_ep_context_data_read_func = Absent()
+    set_provider_selection_policy_delegate = Absent()
 
 
 @dataclass(slots=True, eq=False)

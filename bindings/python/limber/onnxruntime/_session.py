@@ -11,7 +11,7 @@ from typing import Any
 from limber._values import Error
 from limber.onnxruntime._binding import IOBinding
 from limber.onnxruntime._descriptions import Description, ModelMetadata, NodeArg
-from limber.onnxruntime._errors import Fail, InvalidArgument, while_running
+from limber.onnxruntime._errors import Absent, Fail, InvalidArgument, while_running
 from limber.onnxruntime._feed import FeedReader
 from limber.onnxruntime._memory import OrtMemoryInfo
 from limber.onnxruntime._model import Model
@@ -109,6 +109,15 @@ class InferenceSession:
     def set_ep_dynamic_options(self, options: Mapping[str, str]) -> None:
         """They only tune ONNX Runtime."""
 
+    def get_tuning_results(self) -> list[Any]:
+        return []
+
+    def set_tuning_results(self, results: object, *, error_on_invalid: bool = False) -> None:
+        """They only tune ONNX Runtime."""
+
+    def release_captured_graph(self, graph_annotation_id: int = 0) -> None:
+        """None is ever captured."""
+
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -186,6 +195,16 @@ class InferenceSession:
     ) -> None:
         iobinding._run(self, run_options)
 
+    def create_ortvalue_from_shape_and_type(
+        self,
+        shape: Sequence[int],
+        element_type: Any,
+        device_type: str,
+        device_id: int = 0,
+        vendor_id: int = -1,
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
+
     def get_profiling_start_time_ns(self) -> int:
         return self._trace.start_ns if self._trace else 0
 
@@ -193,3 +212,7 @@ class InferenceSession:
         """Gives the name of the file that it writes, or nothing if profiling is off."""
         trace, self._trace = self._trace, None
         return trace.save() if trace else ""
+
+    get_input_epdevices = Absent()
+    get_provider_graph_assignment_info = Absent()
+    run_with_ortvaluevector = Absent()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from limber.onnxruntime import _types
+from limber.onnxruntime._errors import Absent
 from limber.onnxruntime._memory import OrtMemoryInfo, require_host
 
 
@@ -129,3 +130,13 @@ class OrtValue:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return self.numpy().__dlpack_device__()
+
+    as_sparse_tensor = Absent()
+    ort_value_from_sparse_tensor = Absent()
+
+
+def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: object = None) -> None:
+    if len(src) != len(dst):
+        raise RuntimeError(f"{len(src)} tensors cannot be copied into {len(dst)}")
+    for source, destination in zip(src, dst, strict=True):
+        destination.update_inplace(source)
