@@ -64,6 +64,13 @@ def test_a_second_start_compiles_nothing(cache, compilations, model):
     assert cache.stat().st_mode & 0o77 == (cache / "executables").stat().st_mode & 0o77 == 0
 
 
+def test_a_path_may_be_spelled_in_bytes(cache, tmp_path):
+    (tmp_path / "models").mkdir()
+    save(tmp_path / "models/m.onnx", 2)
+    (entry,) = os.scandir(os.fsencode(tmp_path / "models"))
+    assert weight_of(entry) == 2
+
+
 def test_contents_count_and_times_do_not(cache, compilations, tmp_path):
     for weight in 2, 3, 2:
         (tmp_path / "weights").unlink(missing_ok=True)

@@ -62,7 +62,7 @@ def compile_with_flags(
     model: str | os.PathLike[str] | bytes, flags: list[str], constants: Constants = ()
 ) -> Compiled:
     """What vmcompile makes of a path or of a file's content, from the cache if it is there."""
-    source = model if isinstance(model, bytes) else Path(model)
+    source = model if isinstance(model, bytes) else Path(os.fsdecode(model))
     options = [this_build(), flags, [(name, digest(array)) for name, array in constants]]
     return find_or_compile(source, options, lambda: compile_afresh(source, flags, constants))
 
