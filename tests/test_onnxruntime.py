@@ -439,6 +439,7 @@ def run(k):
 
 if __name__ == "__main__":
     assert importlib.util.find_spec("onnxruntime") and SessionOptions is onnxruntime.SessionOptions
+    assert "onnxruntime" in importlib.metadata.packages_distributions()["onnxruntime"]
     assert __file__.startswith("/")
     assert importlib.metadata.version("onnxruntime") == onnxruntime.__version__
     subprocess.run([sys.executable, "-c", "from onnxruntime.capi import _pybind_state"], check=True)
