@@ -318,6 +318,23 @@ def one_after_another(x):
     return torch.cat(seen)
 
 
+def keeps_the_last_good(x):
+    h = good = x[0]
+    for row in x:
+        h = h + row
+        if h.sum() > 20:
+            break
+        good = h
+    return h, good
+
+
+def may_not_run(x):
+    h, last = x[0], torch.zeros(3)
+    for t in range(3, len(x)):
+        last = h = h + x[t]
+    return h, last
+
+
 ROWS = {"x": {0: "rows"}}
 
 
@@ -335,6 +352,8 @@ ROWS = {"x": {0: "rows"}}
         counts,
         sets_a_flag,
         one_after_another,
+        keeps_the_last_good,
+        may_not_run,
     ],
 )
 def test_a_python_loop_is_kept(function):
@@ -406,6 +425,13 @@ def reverses_its_list(x):
     return torch.stack(seen[::-1])
 
 
+def shares_in_a_dict(x):
+    state = {"h": x[0], "last": x[1]}
+    for t in range(3, len(x)):
+        state["last"] = state["h"] = state["h"] + x[t]
+    return state["h"] + state["last"]
+
+
 def branches(x):
     return x + 1 if x.size(0) > 10 else x
 
@@ -416,6 +442,7 @@ def branches(x):
         (comprehension, "return torch.stack([x[t] * t", "in place of a comprehension"),
         (alternates, "for t in range(x.size(0)):", "make its iterations alike"),
         (reverses_its_list, "for row in x:", "torch.cat of whole lists"),
+        (shares_in_a_dict, "for t in range(3, len(x)):", "one tensor in two places"),
         (branches, "return x + 1 if", "torch.where"),
     ],
 )

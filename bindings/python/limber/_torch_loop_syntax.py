@@ -219,17 +219,18 @@ class LoopWriter:
             body += self.statement(part)
         lifted = [(name, "int") for name in self.counters] + [(name, "bool") for name in self.flags]
         names = self.assigned, self.read_outside, self.lists, self.indexed, self.measured
+        results = sorted(self.assigned & self.read_outside)
         lines = [
             f"from limber._torch_loops import Names as {handle}_names, TracedLoop as {handle}",
             f"{handle} = {handle}({place!r}, {handle}_names(*{list(map(sorted, names))}))",
             *(f"if {handle}.holds({n!r}, {t!r}): {n} = {handle}.lift({n})" for n, t in lifted),
             f"for {target} in {handle}.over({steps}): pass",
+            *(f"if {handle}.shares({n!r}): {n} = {n}.detach()" for n in results),
             f"{handle}.finish()",
         ]
-        *before, replacement, after = parse("\n".join(lines), loop)
-        assert isinstance(replacement, ast.For)
-        replacement.body = body
-        return [*before, replacement, after]
+        statements = parse("\n".join(lines), loop)
+        next(part for part in statements if isinstance(part, ast.For)).body = body
+        return statements
 
 
 def parse(text: str, source: ast.expr | ast.stmt) -> list[ast.stmt]:

@@ -307,11 +307,33 @@ class TracedLoop:
             self.obstacle = f"give an example on which it runs {MAX_PEELED + 2} times or more"
         return None
 
+    def shares(self, name: str) -> bool:
+        """Whether another variable holds its tensor, which another way out might not leave so."""
+        state = self.state()
+        return sum(tensor is state.get((name,)) for tensor in state.values()) > 1
+
+    def parts_ways(self, state: dict[Path, Any]) -> bool:
+        """Whether two holders of one tensor would have two, had the loop ended elsewhere."""
+        firsts: dict[int, Path] = {}
+        pairs = [(path, firsts.setdefault(id(tensor), path)) for path, tensor in state.items()]
+        return any(
+            a in marks and b in marks and marks[a] is not marks[b]
+            for marks in self.states(0)
+            for a, b in pairs
+        )
+
+    def states(self, first: int) -> list[dict[Path, Mark]]:
+        """Wherever the loop could end, from an iteration on."""
+        iterations = [observed.iteration for observed in self.observed[first:]]
+        return [s for i in iterations for s in (i.before, *(exit.state for exit in i.exits))]
+
     def finish(self) -> None:
         self.leftovers = {}
         state = self.state()
         self.read(state)
         self.release()
+        if self.parts_ways(state):
+            self.obstacle = "do not end with one tensor in two places: store a `.clone()`"
         index = None if self.obstacle else self.find_body()
         if index is None:
             self.recorder.obstacles.append(Obstacle(self.place, str(self.obstacle)))
@@ -355,8 +377,6 @@ class TracedLoop:
         self.recorder.loops.append(loop)
 
     def varying_axes(self, path: Path, first: int) -> set[int]:
-        iterations = [observed.iteration for observed in self.observed[first:]]
-        states = [s for i in iterations for s in (i.before, *(exit.state for exit in i.exits))]
-        shapes = [state[path].shape for state in states if path in state]
+        shapes = [state[path].shape for state in self.states(first) if path in state]
         shapes = [shape for shape in shapes if len(shape) == len(shapes[-1])]
         return {axis for axis, sizes in enumerate(zip(*shapes, strict=True)) if len({*sizes}) > 1}
