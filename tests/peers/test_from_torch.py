@@ -432,6 +432,25 @@ def shares_in_a_dict(x):
     return state["h"] + state["last"]
 
 
+def slides_a_window(x):
+    seen = []
+    for row in x:
+        seen.append(row)
+        if len(seen) > 16:
+            seen.pop(0)
+    return torch.stack(seen)
+
+
+def counts_in_a_dict(x):
+    h, done = x[0], {"steps": 0}
+    for row in x:
+        h = h + row
+        done["steps"] += 1
+        if done["steps"] > 16:
+            break
+    return h
+
+
 def branches(x):
     return x + 1 if x.size(0) > 10 else x
 
@@ -443,6 +462,8 @@ def branches(x):
         (alternates, "for t in range(x.size(0)):", "make its iterations alike"),
         (reverses_its_list, "for row in x:", "torch.cat of whole lists"),
         (shares_in_a_dict, "for t in range(3, len(x)):", "one tensor in two places"),
+        (slides_a_window, "for row in x:", "length that changes in `seen`"),
+        (counts_in_a_dict, "for row in x:", "length that changes in `done.steps`"),
         (branches, "return x + 1 if", "torch.where"),
     ],
 )
@@ -465,6 +486,20 @@ def test_a_lost_condition_is_a_warning_though_the_outputs_agree():
 
     with pytest.warns(UserWarning, match=r"for _ in range\(5\):\n.*`if condition: break`"):
         limber.from_torch(Unscriptable(returns_early).eval(), torch.rand(9, 3), dynamic=ROWS)
+
+
+@pytest.mark.parametrize("zero", [0, torch.zeros(())])
+def test_a_count_in_a_module_is_not_taken_for_a_constant(zero):
+    class Doubles(Unscriptable):
+        def double(self, x):
+            self.steps = zero
+            while x.max() < 100:
+                x, self.steps = x * 2, self.steps + 1
+            return x * self.steps
+
+    module = Doubles(lambda x: module.double(x)).eval()
+    with pytest.warns(UserWarning, match=r"cannot be kept.*\n.*while x.max"):
+        limber.from_torch(module, torch.rand(9, 3), dynamic=ROWS)
 
 
 NOISY = """

@@ -157,7 +157,9 @@ class LoopWriter:
         self.read_outside = names_in(outside, ast.Load)
         subscripts = (n.value for n in ast.walk(function) if isinstance(n, ast.Subscript))
         self.indexed = names_in(subscripts, ast.Load)
-        self.measured = {name for node in outside if (name := measured_by(node))}
+        tests = {node for test in tests_of(loop) for node in ast.walk(test)}
+        others = set(ast.walk(function)) - tests
+        self.measured = {name for node in others if (name := measured_by(node))}
 
     def keeping_tensors(self, node: ast.expr) -> str:
         return ast.unparse(KeepTensors(self.handle).visit(node))

@@ -6,7 +6,8 @@ the same ops on those marks, the first of them is the body, and those before it 
 """
 
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -18,7 +19,8 @@ from limber._torch_marks import Exit, Iteration, KeptLoop, Mark, Path, Recorder,
 
 MAX_PEELED = 2
 MAX_DEPTH = 8
-OPAQUE = (torch.nn.Module, torch.nn.Parameter, type, FunctionType, ModuleType)
+CONSTANT = (torch.nn.Parameter, type, FunctionType, ModuleType)
+OPAQUE = (torch.nn.Module, *CONSTANT)
 LIST = "<list>"
 UNTRACED_CONDITION = "make each part of its condition a tensor, or count with `range`"
 
@@ -32,7 +34,7 @@ class Names(NamedTuple):
     read_outside: Sequence[str]
     appended_to: Sequence[str]
     indexed: Sequence[str]
-    measured_outside: Sequence[str]  # By `len`.
+    measured: Sequence[str]  # By `len`, other than to end the loop.
 
 
 @dataclass
@@ -49,16 +51,34 @@ class Steps:
         return Steps(self.count, lambda i: self.item(self.count - 1 - i))
 
 
+class Uncarried(NamedTuple):
+    """What the variables reach, in modules too. The ONNX loop may have no place for its changes."""
+
+    numbers: dict[Path, str]  # Python's own, and the lengths of lists.
+    tensors: dict[int, tuple[Any, int]]  # By id, with their counts of writes.
+
+
 @dataclass
 class Observed:
     """What is compared between iterations."""
 
     iteration: Iteration
     layout: Any
-    numbers: dict[str, Any]
+    uncarried: Uncarried
     # Each tensor, with its value in the trace before it was marked and its count of writes.
     held: dict[Path, tuple[Any, Any, int]]
     changed: set[Path] = field(default_factory=set)
+
+    def numbers_changed_in(self, later: Sequence["Observed"]) -> str:
+        numbers = self.uncarried.numbers.items()
+        paths = {path for other in later for path, _ in other.uncarried.numbers.items() ^ numbers}
+        return ", ".join(sorted({f"`{'.'.join(map(str, path))}`" for path in paths})[:3])
+
+
+def parts_of(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, list | tuple):
+        return list(enumerate(value))
+    return list((value if isinstance(value, dict) else getattr(value, "__dict__", {})).items())
 
 
 def ops_of(iteration: Iteration) -> list[Any]:
@@ -216,20 +236,18 @@ class TracedLoop:
         def visit(path: Path, value: Any, owners: tuple[int, ...]) -> None:
             if isinstance(value, OPAQUE) or id(value) in owners or len(owners) > MAX_DEPTH:
                 return
-            parts: Mapping[Any, Any] = {}
+            parts: list[tuple[Any, Any]] = []
             if torch.is_tensor(value):
                 tensors[path] = value
             elif id(value) in self.recorder.lists:
                 if all(map(torch.is_tensor, value)):
                     tensors[(*path, LIST)] = self.recorder.token_of(value)
-                    parts = {-1: value[-1]} if value and path[0] in self.names.indexed else {}
+                    parts = [(-1, value[-1])] if value and path[0] in self.names.indexed else []
                 else:
                     self.obstacle = f"append only tensors to `{path[0]}`"
-            elif isinstance(value, list | tuple):
-                parts = dict(enumerate(value))
             else:
-                parts = value if isinstance(value, dict) else getattr(value, "__dict__", {})
-            for key, part in list(parts.items()):
+                parts = parts_of(value)
+            for key, part in parts:
                 visit((*path, key), part, (*owners, id(value)))
 
         for name, value in self.variables().items():
@@ -254,13 +272,29 @@ class TracedLoop:
                 if tensor._version == version:
                     torch._C._set_value_trace(tensor, value)
 
-    def numbers(self) -> dict[str, Any]:
-        """Python's own, which the code after the loop would take for constants."""
-        variables = self.frame.f_locals
-        values = {name: variables.get(name) for name in self.names.read_outside}
-        numbers = {name: x for name, x in values.items() if isinstance(x, int | float)}
-        lists = {name: variables.get(name) for name in self.names.measured_outside}
-        return numbers | {name: len(x) for name, x in lists.items() if isinstance(x, list)}
+    def uncarried(self) -> Uncarried:
+        found, seen = Uncarried({}, {}), set()
+
+        def visit(path: Path, value: Any) -> None:
+            if isinstance(value, int | float):
+                found.numbers[path] = repr(value)  # NaN must equal itself.
+            elif isinstance(value, CONSTANT) or id(value) in seen or len(path) > MAX_DEPTH:
+                return
+            elif torch.is_tensor(value):
+                found.tensors[id(value)] = value, value._version
+            elif id(value) in self.recorder.lists and path[0] not in self.names.measured:
+                return
+            else:
+                seen.add(id(value))
+                if isinstance(value, list | deque):
+                    found.numbers[path] = repr(len(value))
+                for key, part in parts_of(value):
+                    visit((*path, key), part)
+
+        for name, value in self.variables().items():
+            if name not in self.temporaries:
+                visit((name,), value)
+        return found
 
     def begin(self, index: int, is_beyond_count: Any) -> Any:
         self.leftovers = {
@@ -285,7 +319,7 @@ class TracedLoop:
                 tensor, [before[path].value]
             )
             layout[path] = first, LIST in path or (tensor.dtype, tensor.dim())
-        self.observed.append(Observed(iteration, layout, self.numbers(), held))
+        self.observed.append(Observed(iteration, layout, self.uncarried(), held))
         return counter
 
     def find_body(self) -> int | None:
@@ -299,8 +333,8 @@ class TracedLoop:
                 self.obstacle += "branch on a tensor, or use a Python number that changes"
             elif any(other.layout != body.layout for other in later):
                 self.obstacle = "keep the number, types and ranks of the tensors that it carries"
-            elif any(other.numbers != body.numbers for other in later):
-                self.obstacle = "keep in tensors the numbers and lengths that are read after it"
+            elif names := body.numbers_changed_in(later):
+                self.obstacle = f"keep in a tensor the number or length that changes in {names}"
             else:
                 return index
         if len(whole) < MAX_PEELED + 2:
@@ -375,6 +409,14 @@ class TracedLoop:
                 )
         loop = KeptLoop(self.place, peeled, body, self.count, carried, end, results)
         self.recorder.loops.append(loop)
+        self.discard_others(state)
+
+    def discard_others(self, state: dict[Path, Any]) -> None:
+        """A tensor that the last iteration left in a module is not one of the loop's results."""
+        earlier, carried = self.observed[-2].uncarried.tensors, set(map(id, state.values()))
+        for key, (tensor, version) in self.uncarried().tensors.items():
+            if key not in carried and (key not in earlier or earlier[key][1] != version):
+                self.recorder.rebind(tensor, role=Role.DISCARDED, place=self.place)
 
     def varying_axes(self, path: Path, first: int) -> set[int]:
         shapes = [state[path].shape for state in self.states(first) if path in state]

@@ -88,7 +88,8 @@ class Escape(Exception):
     """What a loop made is used in a way that its ONNX form cannot give."""
 
     def __init__(self, place: str) -> None:
-        hint = "after it, use only its last values, and torch.stack or torch.cat of whole lists"
+        hint = "keep its state in local variables, and after it use only their last values, "
+        hint += "and torch.stack or torch.cat of whole lists"
         self.obstacle = Obstacle(place, hint)
 
 
