@@ -335,6 +335,14 @@ def may_not_run(x):
     return h, last
 
 
+def starts_by_its_counter(x):
+    for t in range(len(x)):
+        if t == 0:
+            h = x[t]
+        h = h * 0.5 + x[t]
+    return h
+
+
 ROWS = {"x": {0: "rows"}}
 
 
@@ -354,6 +362,7 @@ ROWS = {"x": {0: "rows"}}
         one_after_another,
         keeps_the_last_good,
         may_not_run,
+        starts_by_its_counter,
     ],
 )
 def test_a_python_loop_is_kept(function):
@@ -500,6 +509,30 @@ def test_a_count_in_a_module_is_not_taken_for_a_constant(zero):
     module = Doubles(lambda x: module.double(x)).eval()
     with pytest.warns(UserWarning, match=r"cannot be kept.*\n.*while x.max"):
         limber.from_torch(module, torch.rand(9, 3), dynamic=ROWS)
+
+
+@pytest.mark.parametrize(
+    "is_rare",
+    [
+        lambda t, row, h: row.sum() > 6,
+        lambda t, row, h: h.max().item() > 6,
+        lambda t, row, h: t % 16 == 15,
+        lambda t, row, h: t == 20,
+        lambda t, row, h: h.size(0) > 16,
+        lambda t, row, h: len(h) > 16,
+    ],
+)
+def test_a_branch_that_no_iteration_took_is_a_warning(is_rare):
+    def skips(x):
+        h = x[:1]
+        for t, row in enumerate(x):
+            if is_rare(t, row, h):
+                continue
+            h = torch.cat([h, row[None]])
+        return h
+
+    with pytest.warns(UserWarning, match=r"changes in a loop.*\n.*(is_rare|lambda t, row, h)"):
+        limber.from_torch(Unscriptable(skips).eval(), torch.rand(9, 3), dynamic=ROWS)
 
 
 NOISY = """

@@ -224,6 +224,8 @@ def first_that_agrees(
         notes = [str(report.message) for report in reports]
         if write in (by_tracing_loops, by_tracing):
             notes += export.tracing.unrolled(has_loops=write is by_tracing_loops)
+        if write is by_tracing_loops:
+            notes += export.tracing.fixed_in_loops()
         return model, notes
     summary = "no exporter gives a model that agrees with PyTorch at both shapes:"
     with contextlib.suppress(Exception):  # A module that cannot be traced has no such cause.

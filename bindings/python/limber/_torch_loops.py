@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from limber._torch_loop_reads import constant_of, varying_reads
 from limber._torch_loop_syntax import Obstacle
 from limber._torch_marks import Exit, Iteration, KeptLoop, Mark, Path, Recorder, Role
 
@@ -96,11 +97,8 @@ def ops_of(iteration: Iteration) -> list[Any]:
     ops: list[Any] = []
     for unique, value in sorted(values.items()):
         node, names[unique] = value.node(), (len(ops),)
-        constant = value.toIValue() if node.kind() == "prim::Constant" else None
-        if isinstance(constant, torch.Tensor):
-            constant = constant.tolist()
         inputs = [names.get(operand.unique(), operand.unique()) for operand in node.inputs()]
-        ops.append((node.kind(), value.offset(), repr(constant), inputs))
+        ops.append((node.kind(), value.offset(), repr(constant_of(value)), inputs))
     return ops
 
 
@@ -117,6 +115,7 @@ class TracedLoop:
         self.leftovers: dict[str, Any] = {}
         self.temporaries = {*names.assigned} - {*names.read_outside, *self.variables()}
         self.observed: list[Observed] = []
+        self.first_read = 0  # Of the iteration that is running.
         self.count: Mark | None = None
         self.obstacle: str | None = None
         for name in names.appended_to:
@@ -185,6 +184,7 @@ class TracedLoop:
         branches.clear()
         result = evaluate()
         if isinstance(result, bool) and len(branches) == 1:
+            self.recorder.forget(branches[0][0])
             tensor, truth = branches[0]
             return tensor.reshape(()).bool() if truth == result else ~tensor.reshape(()).bool()
         return result
@@ -218,7 +218,7 @@ class TracedLoop:
         for index in range(sys.maxsize):
             is_beyond_count = steps.count <= index if steps else None
             counter = self.begin(index, is_beyond_count)
-            if is_beyond_count:
+            if self.recorder.decide(is_beyond_count):
                 return
             yield steps.item(counter) if steps else None
 
@@ -228,7 +228,7 @@ class TracedLoop:
             self.observed[-1].iteration.exits.append(exit)
         elif truth:
             self.obstacle = self.obstacle or UNTRACED_CONDITION
-        return bool(truth)
+        return self.recorder.decide(truth)
 
     def state(self) -> dict[Path, Any]:
         tensors: dict[Path, Any] = {}
@@ -306,6 +306,8 @@ class TracedLoop:
         before = self.read(state)
         if self.observed:
             self.observed[-1].iteration.after = before
+            self.observed[-1].iteration.reads = self.recorder.reads[self.first_read :]
+        self.first_read = len(self.recorder.reads)
         self.release()
         held = {path: (t, torch._C._get_value_trace(t), t._version) for path, t in state.items()}
         beyond = None if is_beyond_count is None else self.recorder.mark(is_beyond_count)
@@ -410,6 +412,8 @@ class TracedLoop:
         loop = KeptLoop(self.place, peeled, body, self.count, carried, end, results)
         self.recorder.loops.append(loop)
         self.discard_others(state)
+        whole = [observed.iteration for observed in self.observed[:-1]]
+        self.recorder.varying_reads |= varying_reads(whole, carried)
 
     def discard_others(self, state: dict[Path, Any]) -> None:
         """A tensor that the last iteration left in a module is not one of the loop's results."""

@@ -11,6 +11,7 @@ from torch.onnx._internal.exporter._core import torch_dtype_to_onnx_dtype
 from torch.overrides import TorchFunctionMode
 
 from limber._torch_loop_syntax import Obstacle
+from limber._torch_reads import HINTS, SPLIT, Line, model_stack
 
 DOMAIN = "limber"
 OP = f"{DOMAIN}::mark"
@@ -60,6 +61,7 @@ class Iteration:
     exits: list[Exit] = field(default_factory=list)
     after: dict[Path, Mark] = field(default_factory=dict)
     is_beyond_count: Mark | None = None
+    reads: list[tuple[Line, Any]] = field(default_factory=list)  # As the recorder's.
 
 
 @dataclass
@@ -105,6 +107,21 @@ class Recorder(TorchFunctionMode):
         self.obstacles: list[Obstacle] = []
         self.lists: dict[int, GrowingList] = {}
         self.branches: list[tuple[Any, bool]] = []  # Each tensor that Python took the truth of.
+        # The values of the trace that Python has read, other than to end a loop.
+        self.reads: list[tuple[Line, Any]] = []
+        self.varying_reads: set[Line] = set()
+
+    def forget(self, tensor: Any) -> None:
+        """Takes back the last read if it was of this tensor, which the ONNX loop reads too."""
+        if self.reads and self.reads[-1][1].unique() == torch._C._get_value_trace(tensor).unique():
+            self.reads.pop()
+
+    def decide(self, truth: Any) -> bool:
+        """Whether a loop ends."""
+        outcome = bool(truth)
+        if torch.is_tensor(truth):
+            self.forget(truth)
+        return outcome
 
     def mark(self, like: Any, inputs: Sequence[Any] = (), **details: Any) -> Mark:
         """A new mark with the type of a tensor, and by default its value."""
@@ -151,6 +168,10 @@ class Recorder(TorchFunctionMode):
     ) -> Any:
         original = torch._C._get_value_trace(args[0]) if function in CONVERSIONS else None
         result = function(*args, **(kwargs or {}))
+        method = getattr(function, "__name__", "")
+        if HINTS.get(method, SPLIT) is not SPLIT and (stack := model_stack()):
+            read = args[0].size(0) if method == "__len__" else args[0]
+            self.reads.append((stack[0], torch._C._get_value_trace(read)))
         if original is not None and result is args[0]:
             # The tracer would have each iteration take a weight from the one before.
             torch._C._set_value_trace(result, original)

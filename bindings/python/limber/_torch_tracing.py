@@ -12,7 +12,7 @@ from limber._torch_loop_graph import restore_loops
 from limber._torch_loop_syntax import Obstacle, Rewrites
 from limber._torch_marks import OP, Escape, Recorder
 from limber._torch_mends import Mends
-from limber._torch_reads import HINTS, Read, first_difference, reads_of
+from limber._torch_reads import BRANCH, HINTS, Line, Read, first_difference, reads_of
 from limber._values import Error
 
 MARK_VERSION = 1
@@ -37,6 +37,7 @@ class Tracing:
     def __init__(self, module: Any, examples: Sequence[Any]) -> None:
         self.module, self.examples = module, examples
         self.obstacles: list[Obstacle] = []
+        self.varying_reads: set[Line] = set()
 
     @functools.cached_property
     def reads(self) -> list[Read]:
@@ -60,6 +61,7 @@ class Tracing:
             finally:
                 Recorder.current.reset(token)
                 self.obstacles += recorder.obstacles
+                self.varying_reads |= recorder.varying_reads
 
         torch.onnx.register_custom_op_symbolic(OP, recorder.translate, MARK_VERSION)
         try:
@@ -81,6 +83,10 @@ class Tracing:
             for place in sorted(self.rewrites.tested)
             if place in hints or not has_loops
         ]
+
+    def fixed_in_loops(self) -> list[str]:
+        problem = "Python reads a value that changes in a loop, and the trace keeps one outcome"
+        return sorted(f"{problem}\n  {line}\n  hint: {BRANCH}" for line in self.varying_reads)
 
     def explain(self, other_inputs: Sequence[Any]) -> str | None:
         """Names the construct that makes a trace of the examples wrong for the other inputs."""
