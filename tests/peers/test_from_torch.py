@@ -535,6 +535,19 @@ def test_a_branch_that_no_iteration_took_is_a_warning(is_rare):
         limber.from_torch(Unscriptable(skips).eval(), torch.rand(9, 3), dynamic=ROWS)
 
 
+def test_a_count_that_is_the_same_at_both_shapes_is_a_warning():
+    def in_chunks(x):
+        total = x[0]
+        for start in range(0, len(x), 16):
+            total = total + x[start : start + 16].mean(0)
+        return total
+
+    module = Unscriptable(in_chunks).eval()
+    with pytest.warns(UserWarning, match=r"for start in .*\n.*runs 4 times or more"):
+        limber.from_torch(module, torch.rand(9, 3), dynamic=ROWS)
+    without_warnings(module, torch.rand(9, 3))
+
+
 NOISY = """
 import ctypes, logging, os, sys, warnings
 import limber, torch

@@ -275,7 +275,8 @@ def from_torch(
         expected = [flatten(module(*inputs)) for inputs in trials]
         outputs = [f"output_{i}" for i in range(len(expected[0]))]
         flat = Calling(module, lambda *inputs: tuple(map(as_tensor, leaves(module(*inputs)))))
-        export = Export(module, flat, Tracing(flat, examples), examples, axes, outputs)
+        tracing = Tracing(flat, examples, sizes_vary=any(axes.values()))
+        export = Export(module, flat, tracing, examples, axes, outputs)
         model, reports = first_that_agrees(export, trials, expected, target, folder)
     for report in reports:
         warnings.warn(report, stacklevel=2)

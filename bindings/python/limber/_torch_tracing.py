@@ -16,6 +16,8 @@ from limber._torch_reads import BRANCH, HINTS, Line, Read, first_difference, rea
 from limber._values import Error
 
 MARK_VERSION = 1
+# A size is seldom read by these.
+OF_VALUES = ("item", "tolist", "__int__")
 
 
 class Calling(torch.nn.Module):
@@ -34,8 +36,8 @@ class Calling(torch.nn.Module):
 
 
 class Tracing:
-    def __init__(self, module: Any, examples: Sequence[Any]) -> None:
-        self.module, self.examples = module, examples
+    def __init__(self, module: Any, examples: Sequence[Any], sizes_vary: bool) -> None:
+        self.module, self.examples, self.sizes_vary = module, examples, sizes_vary
         self.obstacles: list[Obstacle] = []
         self.varying_reads: set[Line] = set()
 
@@ -76,11 +78,13 @@ class Tracing:
         onnx.save(model, path)
 
     def unrolled(self, has_loops: bool) -> list[str]:
-        """Names the loops whose conditions a trace has lost, which agreeing outputs do not show."""
+        """Names the loops whose ends a trace has fixed, which agreeing outputs do not show."""
+        loop_of = self.rewrites.loop_of
+        counted = {loop_of[r] for r in loop_of if self.sizes_vary or r.method in OF_VALUES}
         hints = {obstacle.place: obstacle.hint for obstacle in self.obstacles}
         return [
             str(Obstacle(place, hints.get(place, "write it with torch.while_loop")))
-            for place in sorted(self.rewrites.tested)
+            for place in sorted(self.rewrites.tested | counted)
             if place in hints or not has_loops
         ]
 
