@@ -548,6 +548,15 @@ def test_a_count_that_is_the_same_at_both_shapes_is_a_warning():
     without_warnings(module, torch.rand(9, 3))
 
 
+@pytest.mark.parametrize("text_now", ["", "not ( Python"])
+def test_a_loop_without_its_source_is_a_warning(tmp_path, text_now):
+    (tmp_path / "edited.py").write_text(text_now)
+    source, names = "def doubles(x):\n  while x.max() < 100: x = x * 2\n  return x", {}
+    exec(compile(source, tmp_path / "edited.py", "exec"), names)
+    with pytest.warns(UserWarning, match=r"edited.py:2.*\n.*define it in a file"):
+        limber.from_torch(Unscriptable(names["doubles"]).eval(), torch.rand(9, 3))
+
+
 NOISY = """
 import ctypes, logging, os, sys, warnings
 import limber, torch

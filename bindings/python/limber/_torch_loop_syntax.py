@@ -12,6 +12,7 @@ The function's code is replaced for the time of the trace, so this reaches into 
 
 import ast
 import contextlib
+import dis
 import gc
 import linecache
 from collections.abc import Iterable, Iterator, Sequence
@@ -300,7 +301,12 @@ class Rewrites:
             return first.lineno == code.co_firstlineno
 
         # The whole file is compiled, so that the function has the closure that it had.
-        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+        try:
+            tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+        except SyntaxError:  # The file has been edited since it ran.
+            tree = ast.parse("")
+        if not tree.body:
+            self.give_up_on(code)
         functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))
         if (function := next(filter(starts_here, functions), None)) is None:
             return
@@ -312,6 +318,18 @@ class Rewrites:
                 new
                 for new in codes_in(whole)
                 if (new.co_name, new.co_firstlineno) == (code.co_name, code.co_firstlineno)
+            )
+
+    def give_up_on(self, code: CodeType) -> None:
+        """Without the source, any read in a function that has a loop may be what ends it."""
+        jumps = (op for op in dis.get_instructions(code) if op.opcode in dis.hasjrel + dis.hasjabs)
+        reads = [read for read in self.reads if read.stack[0].code is code]
+        if reads and any(jump.argval < jump.offset for jump in jumps):
+            place = str(reads[0].stack[0])
+            self.loop_of.update(dict.fromkeys(reads, place))
+            self.tested.add(place)
+            self.obstacles.append(
+                Obstacle(place, "define it in a file, so that its source is at hand")
             )
 
     @contextlib.contextmanager
