@@ -343,6 +343,15 @@ def starts_by_its_counter(x):
     return h
 
 
+def copies_its_counter(x):
+    h, steps = x[0], 0
+    for row in x:
+        before = steps
+        steps += 1
+        h = h + row * before
+    return h
+
+
 ROWS = {"x": {0: "rows"}}
 
 
@@ -362,6 +371,7 @@ ROWS = {"x": {0: "rows"}}
         one_after_another,
         keeps_the_last_good,
         may_not_run,
+        copies_its_counter,
         starts_by_its_counter,
     ],
 )

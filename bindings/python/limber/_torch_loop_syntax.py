@@ -143,6 +143,18 @@ class KeepTensors(ast.NodeTransformer):
         return node
 
 
+class CountOnCopies(ast.NodeTransformer):
+    """Once a counter is a tensor, `+=` would also step each variable that was set to it."""
+
+    def __init__(self, handle: str) -> None:
+        self.handle = handle
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> list[ast.stmt]:
+        if (name := counter_of(node)) is None:
+            return [node]
+        return [*parse(f"if {name!r} in {self.handle}.lifted: {name} = {name}.clone()", node), node]
+
+
 class LoopWriter:
     """Writes the replacement of one loop."""
 
@@ -218,6 +230,7 @@ class LoopWriter:
             target, steps, body = ast.unparse(loop.target), self.steps(loop.iter), []
         else:
             target, steps, body = f"{handle}_step", "None", self.exits(loop.test, False)
+        CountOnCopies(handle).visit(loop)
         for part in loop.body:
             body += self.statement(part)
         lifted = [(name, "int") for name in self.counters] + [(name, "bool") for name in self.flags]
@@ -226,7 +239,7 @@ class LoopWriter:
         lines = [
             f"from limber._torch_loops import Names as {handle}_names, TracedLoop as {handle}",
             f"{handle} = {handle}({place!r}, {handle}_names(*{list(map(sorted, names))}))",
-            *(f"if {handle}.holds({n!r}, {t!r}): {n} = {handle}.lift({n})" for n, t in lifted),
+            *(f"if {handle}.holds({n!r}, {t!r}): {n} = {handle}.take({n!r})" for n, t in lifted),
             f"for {target} in {handle}.over({steps}): pass",
             *(f"if {handle}.shares({n!r}): {n} = {n}.detach()" for n in results),
             f"{handle}.finish()",

@@ -115,6 +115,7 @@ class TracedLoop:
         self.leftovers: dict[str, Any] = {}
         self.temporaries = {*names.assigned} - {*names.read_outside, *self.variables()}
         self.observed: list[Observed] = []
+        self.lifted: set[str] = set()  # The variables that held Python's numbers.
         self.first_read = 0  # Of the iteration that is running.
         self.count: Mark | None = None
         self.obstacle: str | None = None
@@ -133,6 +134,10 @@ class TracedLoop:
 
     def holds(self, name: str, kind: str) -> bool:
         return type(self.frame.f_locals.get(name)).__name__ == kind
+
+    def take(self, name: str) -> Any:
+        self.lifted.add(name)
+        return self.lift(self.frame.f_locals[name])
 
     def lift(self, number: Any) -> Any:
         return number.reshape(()) if torch.is_tensor(number) else torch.tensor(number)
