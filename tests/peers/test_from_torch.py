@@ -609,3 +609,33 @@ def test_streams_and_handlers_of_python_s_own_stay_quiet(capsys, caplog):
 
     limber.from_torch(Unscriptable(talks).eval(), torch.ones(3))
     assert (capsys.readouterr().out, caplog.records) == ("", [])
+
+
+BESIDE = """
+import logging, threading, warnings
+from limber._quiet import quiet
+
+def talk(text):
+    print(text)
+    logging.error(text)
+    warnings.warn(text)
+
+with quiet():
+    talk("dropped")
+    thread = threading.Thread(target=talk, args=["kept"])
+    thread.start()
+    thread.join()
+"""
+
+
+def test_other_threads_are_still_heard():
+    path = os.pathsep.join(sys.path)
+    done = subprocess.run(
+        [sys.executable, "-c", BESIDE],
+        capture_output=True,
+        text=True,
+        env={**os.environ, "PYTHONPATH": path},
+    )
+    assert done.stdout == "kept\n"
+    assert done.stderr.startswith("ERROR:root:kept\n") and "UserWarning: kept" in done.stderr
+    assert "dropped" not in done.stderr
