@@ -347,8 +347,18 @@ def copies_its_counter(x):
     h, steps = x[0], 0
     for row in x:
         before = steps
-        steps += 1
+        steps += 2
         h = h + row * before
+    return h
+
+
+def checks_itself(x):
+    h = x[0]
+    for row in x:
+        h = h + row
+        assert h.isfinite().all()
+        if h.max() > 1e6:
+            logging.warning("it has reached %f", h.max().item())
     return h
 
 
@@ -371,6 +381,7 @@ ROWS = {"x": {0: "rows"}}
         one_after_another,
         keeps_the_last_good,
         may_not_run,
+        checks_itself,
         copies_its_counter,
         starts_by_its_counter,
     ],

@@ -22,23 +22,6 @@ def constant_of(value: Any) -> Any:
     return constant.tolist() if isinstance(constant, torch.Tensor) else constant
 
 
-def is_past_its_limit(value: Any, counter: Any, index: int) -> bool:
-    """Whether it compares the counter or a size with a constant below it, as `t == 0` soon does."""
-    if value.node().kind() not in COMPARISONS:
-        return False
-    value, limit = value.node().inputs()
-    while True:
-        match value.node().kind(), list(value.node().inputs()):
-            case "prim::NumToTensor", [operand]:
-                value = operand
-            case kind, [operand, other, *_] if NEUTRAL.get(kind, ()) == constant_of(other):
-                value = operand
-            case _:
-                break
-    number = index if value.unique() == counter.unique() else size_given_by(value)
-    return number is not None and constant_of(limit) in range(number)
-
-
 def size_given_by(value: Any) -> int | None:
     match value.node().kind(), list(value.node().inputs()):
         case "aten::size", [tensor, axis]:
@@ -48,36 +31,59 @@ def size_given_by(value: Any) -> int | None:
     return None
 
 
-def sources_of(value: Any, iteration: Iteration) -> tuple[set[int], list[int]]:
-    """What it is computed from in the iteration: values by their unique numbers, and sizes."""
-    pending, values, sizes = [value], set(), []
-    while pending:
-        value = pending.pop()
-        if value.unique() < iteration.counter.value.unique() or value.unique() in values:
-            continue
-        values.add(value.unique())
-        if (size := size_given_by(value)) is None:
-            pending += value.node().inputs()
-        else:
-            sizes.append(size)
-    return values, sizes
+def number_of(value: Any, counter: Any, index: int) -> int | None:
+    """Of a constant, a size or the counter, in the iteration with that index."""
+    match value.node().kind(), list(value.node().inputs()):
+        case "prim::NumToTensor", [operand]:
+            return number_of(operand, counter, index)
+        case kind, [operand, other, *_] if NEUTRAL.get(kind, ()) == constant_of(other):
+            return number_of(operand, counter, index)
+    if isinstance(constant := constant_of(value), int):
+        return constant
+    return index if value.unique() == counter.unique() else size_given_by(value)
+
+
+class Reading:
+    """What is known of a value that Python read in one iteration."""
+
+    def __init__(self, value: Any, iteration: Iteration, index: int) -> None:
+        counter = iteration.counter.value
+        self.gap: int | None = None  # Between the sides of a comparison of plain numbers.
+        if value.node().kind() in COMPARISONS:
+            left, right = (number_of(side, counter, index) for side in value.node().inputs())
+            self.gap = None if left is None or right is None else left - right
+        # What it is computed from in the iteration: values by their unique numbers, and sizes.
+        self.values: set[int] = set()
+        self.sizes: list[int] = []
+        pending = [value]
+        while pending:
+            value = pending.pop()
+            if value.unique() >= counter.unique() and value.unique() not in self.values:
+                self.values.add(value.unique())
+                if (size := size_given_by(value)) is None:
+                    pending += value.node().inputs()
+                else:
+                    self.sizes.append(size)
+
+    def may_change(self, earlier: "Reading", varying: set[int]) -> bool:
+        if self.gap is None or earlier.gap is None:
+            return bool(self.values & varying) or self.sizes != earlier.sizes
+        # The sides of `t == 0` only move apart.
+        return self.gap != earlier.gap and self.gap * (self.gap - earlier.gap) <= 0
 
 
 def varying_reads(whole: Sequence[Iteration], carried: Sequence[Path]) -> set[Line]:
     """Judges by the last two of a loop's whole iterations."""
     *_, previous, last = whole
-    marks = [last.counter, *(last.start[path] for path in carried)]
-    varying = {mark.value.unique() for mark in marks}
-    earlier: dict[Line, deque[list[int]]] = defaultdict(deque)
+    varying = {
+        mark.value.unique() for mark in (last.counter, *map(last.start.__getitem__, carried))
+    }
+    earlier: dict[Line, deque[Reading]] = defaultdict(deque)
     for line, value in previous.reads:
-        earlier[line].append(sources_of(value, previous)[1])
+        earlier[line].append(Reading(value, previous, len(whole) - 2))
     lines = set()
     for line, value in last.reads:
-        values, sizes = sources_of(value, last)
-        before = earlier[line].popleft() if earlier[line] else []
-        is_settled = sizes >= before and is_past_its_limit(
-            value, last.counter.value, len(whole) - 1
-        )
-        if (values & varying or sizes != before) and not is_settled:
+        reading = Reading(value, last, len(whole) - 1)
+        if not earlier[line] or reading.may_change(earlier[line].popleft(), varying):
             lines.add(line)
     return lines

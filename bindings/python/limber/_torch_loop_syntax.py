@@ -23,6 +23,8 @@ from limber._torch_reads import Line, Read
 
 Loop = ast.For | ast.While
 
+REPORTERS = ("print", "debug", "info", "warn", "warning", "warning_once", "error")
+
 
 @dataclass(frozen=True)
 class Obstacle:
@@ -50,7 +52,7 @@ def leaves_loop(node: ast.AST, kinds: tuple[type, ...] = (ast.Break, ast.Return)
     return isinstance(node, kinds) or any(leaves_loop(n, inner) for n in ast.iter_child_nodes(node))
 
 
-def spans(node: ast.expr, line: int) -> bool:
+def spans(node: ast.expr | ast.stmt, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or node.lineno)
 
 
@@ -289,6 +291,29 @@ class FunctionRewriter(ast.NodeTransformer):
         return writer.write(place)
 
 
+def source_of(code: CodeType) -> ast.Module:
+    """The whole file, or nothing if it is not at hand."""
+    try:
+        return ast.parse("".join(linecache.getlines(code.co_filename)))
+    except SyntaxError:  # It has been edited since it ran.
+        return ast.parse("")
+
+
+def is_report(node: ast.AST) -> bool:
+    """Whether it is a statement that can only raise, print or log."""
+    match node:
+        case ast.If(body=body, orelse=[]):
+            return all(map(is_report, body))
+        case ast.Expr(ast.Call(ast.Name(name) | ast.Attribute(attr=name))):
+            return name in REPORTERS
+    return isinstance(node, ast.Assert | ast.Raise)
+
+
+def only_reports(line: Line) -> bool:
+    nodes = ast.walk(source_of(line.code))
+    return any(is_report(n) and spans(n, line.number) for n in nodes if isinstance(n, ast.stmt))
+
+
 def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
@@ -314,10 +339,7 @@ class Rewrites:
             return first.lineno == code.co_firstlineno
 
         # The whole file is compiled, so that the function has the closure that it had.
-        try:
-            tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-        except SyntaxError:  # The file has been edited since it ran.
-            tree = ast.parse("")
+        tree = source_of(code)
         if not tree.body:
             self.give_up_on(code)
         functions = (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef))

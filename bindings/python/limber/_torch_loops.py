@@ -278,7 +278,8 @@ class TracedLoop:
                     torch._C._set_value_trace(tensor, value)
 
     def uncarried(self) -> Uncarried:
-        found, seen = Uncarried({}, {}), set()
+        found = Uncarried({}, {})
+        seen: set[int] = set()
 
         def visit(path: Path, value: Any) -> None:
             if isinstance(value, int | float):

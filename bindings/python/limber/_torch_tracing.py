@@ -9,7 +9,7 @@ import onnx
 import torch
 
 from limber._torch_loop_graph import restore_loops
-from limber._torch_loop_syntax import Obstacle, Rewrites
+from limber._torch_loop_syntax import Obstacle, Rewrites, only_reports
 from limber._torch_marks import OP, Escape, Recorder
 from limber._torch_mends import Mends
 from limber._torch_reads import BRANCH, HINTS, Line, Read, first_difference, reads_of
@@ -90,7 +90,8 @@ class Tracing:
 
     def fixed_in_loops(self) -> list[str]:
         problem = "Python reads a value that changes in a loop, and the trace keeps one outcome"
-        return sorted(f"{problem}\n  {line}\n  hint: {BRANCH}" for line in self.varying_reads)
+        lines = (line for line in self.varying_reads if not only_reports(line))
+        return sorted(f"{problem}\n  {line}\n  hint: {BRANCH}" for line in lines)
 
     def explain(self, other_inputs: Sequence[Any]) -> str | None:
         """Names the construct that makes a trace of the examples wrong for the other inputs."""
