@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import warnings
+from types import SimpleNamespace
 
 import limber
 import numpy as np
@@ -576,6 +577,11 @@ def test_a_loop_without_its_source_is_a_warning(tmp_path, text_now):
     exec(compile(source, tmp_path / "edited.py", "exec"), names)
     with pytest.warns(UserWarning, match=r"edited.py:2.*\n.*define it in a file"):
         limber.from_torch(Unscriptable(names["doubles"]).eval(), torch.rand(9, 3))
+
+
+def test_a_result_that_hides_its_tensors_is_refused():
+    with pytest.raises(limber.Error, match="result has no tensor"):
+        limber.from_torch(Unscriptable(lambda x: SimpleNamespace(y=x + 1)).eval(), torch.ones(3))
 
 
 NOISY = """

@@ -273,6 +273,10 @@ def from_torch(
             check = second_shape(module, examples, list(axes.values()))
         trials = [examples, as_tuple(check)]
         expected = [flatten(module(*inputs)) for inputs in trials]
+        if not expected[0]:
+            raise Error(
+                "the module's result has no tensor\n  hint: return a tuple, list or dict of them"
+            )
         outputs = [f"output_{i}" for i in range(len(expected[0]))]
         flat = Calling(module, lambda *inputs: tuple(map(as_tensor, leaves(module(*inputs)))))
         tracing = Tracing(flat, examples, sizes_vary=any(axes.values()))
