@@ -427,6 +427,7 @@ def copies(x):
         lambda x: torch.full((x.size(0), 2), x.size(0) > 10) | True & torch.full((2,), False),
         lambda x: torch.isin(x, x[0], invert=True),
         lambda x: torch.take_along_dim(x, x[:1] % 3, -1),
+        lambda x: torch.tensor_split(x, sections=3, dim=1)[1],
         lambda x: torch.tensor(1).add_(x.sum()),
         lambda x: torch.tensor_split(x, [x.size(0) - 2])[1],
     ],

@@ -1,5 +1,6 @@
 """Other spellings of the functions that TorchScript's exporter lacks or gets wrong."""
 
+import inspect
 import itertools
 from collections.abc import Callable
 from typing import Any
@@ -80,8 +81,20 @@ SPELLINGS: dict[Any, Callable[..., Any]] = {
 }
 
 
+def takes(spelling: Callable[..., Any], args: Any, kwargs: Any) -> bool:
+    """PyTorch's overloads have more keywords than the spellings do."""
+    try:
+        inspect.signature(spelling).bind(*args, **kwargs)
+    except TypeError:
+        return False
+    return True
+
+
 class Mends(TorchFunctionMode):
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
-        return SPELLINGS.get(function, function)(*args, **(kwargs or {}))
+        kwargs, spelling = kwargs or {}, SPELLINGS.get(function)
+        return (spelling if spelling and takes(spelling, args, kwargs) else function)(
+            *args, **kwargs
+        )
