@@ -585,6 +585,27 @@ def test_a_result_that_hides_its_tensors_is_refused():
         limber.from_torch(Unscriptable(lambda x: SimpleNamespace(y=x + 1)).eval(), torch.ones(3))
 
 
+def sums_its_list(x):
+    ones = []
+    while x.max() < 100:
+        x = x * 2
+        ones.append(torch.ones(()))
+    return x * sum(ones)
+
+
+def grows_a_string(x):
+    text = ""
+    while x.max() < 100:
+        x, text = x * 2, text + "a"
+    return x * len(text)
+
+
+@pytest.mark.parametrize("function", [sums_its_list, grows_a_string])
+def test_a_count_of_iterations_in_disguise_is_a_warning(function):
+    with pytest.warns(UserWarning, match=r"cannot be kept.*\n.*while x.max"):
+        limber.from_torch(Unscriptable(function).eval(), torch.rand(9, 3))
+
+
 NOISY = """
 import ctypes, logging, os, sys, warnings
 import limber, torch

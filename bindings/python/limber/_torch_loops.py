@@ -55,7 +55,7 @@ class Steps:
 class Uncarried(NamedTuple):
     """What the variables reach, in modules too. The ONNX loop may have no place for its changes."""
 
-    numbers: dict[Path, str]  # Python's own, and the lengths of lists.
+    numbers: dict[Path, str]  # Python's own, its strings, and the lengths of its containers.
     tensors: dict[int, tuple[Any, int]]  # By id, with their counts of writes.
 
 
@@ -282,7 +282,7 @@ class TracedLoop:
         seen: set[int] = set()
 
         def visit(path: Path, value: Any) -> None:
-            if isinstance(value, int | float):
+            if isinstance(value, int | float | str):
                 found.numbers[path] = repr(value)  # NaN must equal itself.
             elif isinstance(value, CONSTANT) or id(value) in seen or len(path) > MAX_DEPTH:
                 return
@@ -292,7 +292,7 @@ class TracedLoop:
                 return
             else:
                 seen.add(id(value))
-                if isinstance(value, list | deque):
+                if isinstance(value, list | tuple | deque | dict | set):
                     found.numbers[path] = repr(len(value))
                 for key, part in parts_of(value):
                     visit((*path, key), part)
@@ -422,10 +422,15 @@ class TracedLoop:
         self.recorder.varying_reads |= varying_reads(whole, carried)
 
     def discard_others(self, state: dict[Path, Any]) -> None:
-        """A tensor that the last iteration left in a module is not one of the loop's results."""
-        earlier, carried = self.observed[-2].uncarried.tensors, set(map(id, state.values()))
-        for key, (tensor, version) in self.uncarried().tensors.items():
-            if key not in carried and (key not in earlier or earlier[key][1] != version):
+        """What the last iteration left in a module or a list is not one of the loop's results."""
+        last, carried = self.observed[-2], set(map(id, state.values()))
+        versions = {key: version for key, (_, version) in last.uncarried.tensors.items()}
+        left = [t for t, now in self.uncarried().tensors.values() if versions.get(id(t)) != now]
+        first = last.iteration.counter.value.unique()
+        items = (item for growing in self.recorder.lists.values() for item in growing.recorded)
+        left += [item for item in items if torch._C._get_value_trace(item).unique() > first]
+        for tensor in left:
+            if id(tensor) not in carried:
                 self.recorder.rebind(tensor, role=Role.DISCARDED, place=self.place)
 
     def varying_axes(self, path: Path, first: int) -> set[int]:
