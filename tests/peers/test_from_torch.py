@@ -483,6 +483,18 @@ def counts_in_a_dict(x):
     return h
 
 
+def hides_a_condition(x):
+    def is_done(h):
+        return bool(h.max() > 9) and bool(h.min() > 9)
+
+    h = x[0]
+    for row in x:
+        h = h + row / 9
+        if is_done(h):
+            break
+    return h
+
+
 def branches(x):
     return x + 1 if x.size(0) > 10 else x
 
@@ -496,6 +508,7 @@ def branches(x):
         (shares_in_a_dict, "for t in range(3, len(x)):", "one tensor in two places"),
         (slides_a_window, "for row in x:", "length that changes in `seen`"),
         (counts_in_a_dict, "for row in x:", "length that changes in `done.steps`"),
+        (hides_a_condition, "for row in x:", "each part of its condition"),
         (branches, "return x + 1 if", "torch.where"),
     ],
 )

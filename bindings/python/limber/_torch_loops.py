@@ -188,11 +188,14 @@ class TracedLoop:
         branches = self.recorder.branches
         branches.clear()
         result = evaluate()
-        if isinstance(result, bool) and len(branches) == 1:
-            self.recorder.forget(branches[0][0])
-            tensor, truth = branches[0]
-            return tensor.reshape(()).bool() if truth == result else ~tensor.reshape(()).bool()
-        return result
+        if not isinstance(result, bool) or len(branches) != 1:
+            return result
+        tensor, truth = branches[0]
+        # In `bool(a) and b`, the one tensor that was read does not decide alone.
+        if self.recorder.contrary(evaluate) is not (not result) or len(branches) != 2:
+            return result
+        self.recorder.forget(tensor)
+        return tensor.reshape(()).bool() if truth == result else ~tensor.reshape(()).bool()
 
     def test(self, evaluate: Callable[[], Any], may_vary: bool) -> Truth:
         result = self.flag(evaluate)

@@ -110,11 +110,23 @@ class Recorder(TorchFunctionMode):
         # The values of the trace that Python has read, other than to end a loop.
         self.reads: list[tuple[Line, Any]] = []
         self.varying_reads: set[Line] = set()
+        self.is_contrary = False
 
     def forget(self, tensor: Any) -> None:
         """Takes back the last read if it was of this tensor, which the ONNX loop reads too."""
         if self.reads and self.reads[-1][1].unique() == torch._C._get_value_trace(tensor).unique():
             self.reads.pop()
+
+    def contrary(self, evaluate: Callable[[], Any]) -> Any:
+        """The value if each tensor had the other truth, or None if that fails."""
+        count, self.is_contrary = len(self.reads), True
+        try:
+            return evaluate()
+        except Exception:  # The model's code did not expect it.
+            return None
+        finally:
+            self.is_contrary = False
+            del self.reads[count:]
 
     def decide(self, truth: Any) -> bool:
         """Whether a loop ends."""
@@ -177,6 +189,7 @@ class Recorder(TorchFunctionMode):
             torch._C._set_value_trace(result, original)
         elif function is torch.Tensor.__bool__:
             self.branches.append((args[0], result))
+            return result != self.is_contrary
         elif function in JOINS and args and id(args[0]) in self.lists:
             axis = (args[1] if len(args) > 1 else (kwargs or {}).get("dim", 0)) % result.dim()
             self.rebind(
