@@ -363,6 +363,16 @@ def checks_itself(x):
     return h
 
 
+def flags_either(x):
+    h, done = x[0], False
+    for row in x:
+        h = h + row
+        done = h.max() > 9 or h.min() < -9
+        if done:
+            break
+    return h
+
+
 ROWS = {"x": {0: "rows"}}
 
 
@@ -382,6 +392,7 @@ ROWS = {"x": {0: "rows"}}
         one_after_another,
         keeps_the_last_good,
         may_not_run,
+        flags_either,
         checks_itself,
         copies_its_counter,
         starts_by_its_counter,

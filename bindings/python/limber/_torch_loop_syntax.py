@@ -220,6 +220,8 @@ class LoopWriter:
         if (found := setting(node, self.flags)) is None:
             return [node]
         flag, value, constant = found
+        if isinstance(value, ast.BoolOp) and constant is None:
+            return parse(f"{flag} = {self.condition(value, True)}", node)
         if constant is None:
             return parse(f"{flag} = {self.handle}.flag(lambda: {ast.unparse(value)})", node)
         return parse(
