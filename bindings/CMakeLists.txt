@@ -26,7 +26,8 @@ function(limber_shared_library name file source archive exports)
     $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/cpp> $<INSTALL_INTERFACE:include>)
   target_compile_features(${name} INTERFACE cxx_std_20)
   set(exports ${CMAKE_CURRENT_SOURCE_DIR}/${exports})
-  target_link_options(${name} PRIVATE LINKER:--version-script=${exports})
+  # The pool's threads never end, so `dlclose` must leave their code in place.
+  target_link_options(${name} PRIVATE LINKER:--version-script=${exports} LINKER:-z,nodelete)
   set_target_properties(${name} PROPERTIES OUTPUT_NAME ${file} LINK_DEPENDS ${exports}
     VERSION ${PROJECT_VERSION} SOVERSION 0)  # It never changes: C programs keep running.
 endfunction()

@@ -6,6 +6,7 @@ import platform
 import re
 import shutil
 import subprocess
+import sys
 from ctypes import byref, c_char_p, c_size_t, c_void_p
 from functools import partial
 from pathlib import Path
@@ -161,6 +162,15 @@ def test_the_c_api_loads_a_new_pair_where_an_old_one_is_in_use(library, compile_
         assert api.limber_port_name(model, 1, c_size_t(0)) == op.encode()
         api.limber_executable_free(model)
     assert str(native) not in Path("/proc/self/maps").read_text()
+
+
+@pytest.mark.parametrize("library", ["liblimber_lite.so", "liblimber.so"])
+def test_closing_a_runtime_leaves_the_code_of_its_threads(library):
+    script = """import _ctypes, sys
+_ctypes.dlclose(_ctypes.dlopen(sys.argv[1]))
+print(open("/proc/self/maps").read())"""
+    command = [sys.executable, "-c", script, LIBRARIES / library]
+    assert library in subprocess.check_output(command, text=True)
 
 
 def test_the_example_in_c_runs_on_the_lite_runtime(tmp_path):
