@@ -34,10 +34,9 @@ target_compile_options(limber_vm PRIVATE -fno-tree-slp-vectorize)
 add_library(limber_cuda_mapping STATIC kernels/cuda/mapping.cc)
 target_link_libraries(limber_cuda_mapping PUBLIC limber_kernels)
 limber_stamp_sources("kernels/codegen/version.cc;kernels/cpu/manifest.cc" LIMBER_GENERATOR_HASH
-  kernels/codegen/* kernels/*/llvm/* kernels/cpu/abi.h kernels/cuda/mapping.* kernels/cuda/region_layout.*
-  kernels/description.*
-  kernels/footprint.* kernels/region.* kernels/cpu/map_cost.* kernels/cpu/few_rows.*
-  kernels/cpu/helpers.* kernels/cpu/listing.* kernels/cpu/processor.* ir/core/scalar*)
+  ir/core/*.* kernels/codegen/* kernels/*/llvm/* kernels/cpu/*.* kernels/cuda/mapping.*
+  kernels/cuda/region_layout.* kernels/description.* kernels/float_helper.h kernels/footprint.*
+  kernels/panels.* kernels/region.*)
 
 if(NOT LIMBER_LITE_ONLY)
   limber_library(codegen kernels/codegen PUBLIC limber_kernels PRIVATE limber_llvm)

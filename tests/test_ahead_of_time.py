@@ -103,6 +103,15 @@ def test_other_libraries_are_refused(pair, damage, message):
         run_pair(*pair)
 
 
+def test_the_release_covers_the_headers_that_shape_generated_code():
+    patterns = re.search(r"LIMBER_GENERATOR_HASH([^)]*)", (ROOT / "CMakeLists.txt").read_text())[1]
+    stamped = {file for pattern in patterns.split() for file in ROOT.glob(pattern)}
+    generator = [*ROOT.glob("kernels/codegen/*"), *ROOT.glob("kernels/cpu/llvm/*")]
+    sources = "".join(file.read_text() for file in generator)
+    headers = re.findall(r'#include "(ir/core/\w+\.h|kernels/cpu/\w+\.h)"', sources)
+    assert headers and {ROOT / header for header in headers} <= stamped
+
+
 @on_x86
 @pytest.mark.parametrize(("cpu", "feature"), [("avx2", "avx2"), ("avx512", "avx512bw")])
 def test_named_cpus_need_their_features(cpu, feature, tmp_path, monkeypatch):
