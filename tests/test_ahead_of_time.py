@@ -139,7 +139,7 @@ def test_code_for_neon_is_made_here_but_not_run(pair):
         ("model.onnx --cpu avx2", "--cpu requires --native"),
         ("model.onnx --native n.so --cpu vax", "vax not in"),
         ("model.onnx --native n.so --target cuda", "only for the target cpu"),
-        ("model.onnx --native ./model.onnx", "would replace 'model.onnx'"),
+        ("model.onnx --native ./model.onnx", "would replace './model.onnx'"),
         ("model.onnx --native new.vmexe -o new.vmexe", "would replace 'new.vmexe'"),
         ("model.onnx --native n.so -o /dev/null", "needs the executable in a file"),
         ("model.vmexe --native n.so --dim n=1", "is compiled already"),
@@ -154,6 +154,14 @@ def test_vmcompile_refuses(arguments, message, pair, tmp_path, monkeypatch):
     with pytest.raises(RefusalError, match=message):
         run_tool("vmcompile", *arguments.split())
     assert not os.path.exists("n.so")
+
+
+def test_native_code_does_not_replace_weights(pair, tmp_path):
+    weights = tmp_path / "weights.npz"
+    np.savez(weights, x=np.float32([1, 2]))
+    with pytest.raises(RefusalError, match=r"weights\.npz', which is not a library"):
+        add_native(tmp_path / "model.onnx", weights, "--params", weights)
+    assert np.load(weights)["x"].tolist() == [1, 2]
 
 
 @pytest.mark.parametrize("library", ["liblimber_lite.so", "liblimber.so"])

@@ -1,8 +1,11 @@
+#include <elf.h>
+
 #include <algorithm>
 #include <filesystem>
 #include <iostream>
 
 #include "CLI/CLI.hpp"
+#include "absl/strings/match.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
@@ -19,6 +22,7 @@
 #include "ir/core/weight_formats.h"
 #include "ir/printer.h"
 #include "kernels/cpu/llvm/native_library.h"
+#include "support/files.h"
 #include "support/status.h"
 #include "support/text.h"
 #include "vm/regions/find.h"
@@ -147,6 +151,13 @@ absl::Status WriteNativeCode(const std::string& executable,
   return kernels::cpu::WriteNativeLibrary(kernels, regions, file.fingerprint, options);
 }
 
+// Whether `path` holds something other than a library, such as a model's weights.
+bool HoldsOtherData(const std::string& path) {
+  if (std::error_code error; !std::filesystem::is_regular_file(path, error)) return false;
+  const absl::StatusOr<Bytes> file = MapFile(path);
+  return file.ok() && !file->view().empty() && !absl::StartsWith(file->view(), ELFMAG);
+}
+
 // Refuses what would otherwise fail only after the compilation, or do harm.
 absl::Status CheckNativeFlags(const Flags& flags, const std::string& output) {
   namespace fs = std::filesystem;
@@ -157,10 +168,11 @@ absl::Status CheckNativeFlags(const Flags& flags, const std::string& output) {
   const auto resolve = [&](const std::string& path) {
     return fs::weakly_canonical(fs::absolute(path, error), error);
   };
-  for (const std::string& other : {flags.model, output}) {
-    if (resolve(flags.native.path) == resolve(other))
-      return Invalid("the native code would replace ", Quoted(other));
-  }
+  const std::string& library = flags.native.path;
+  if (resolve(library) == resolve(output))
+    return Invalid("the native code would replace ", Quoted(output));
+  if (HoldsOtherData(library))
+    return Invalid("the native code would replace ", Quoted(library), ", which is not a library");
   return absl::OkStatus();
 }
 
