@@ -156,6 +156,11 @@ def test_vmcompile_refuses(arguments, message, pair, tmp_path, monkeypatch):
     assert not os.path.exists("n.so")
 
 
+def test_native_code_needs_a_name(pair, tmp_path):
+    with pytest.raises(RefusalError, match="--native: needs a file"):
+        add_native(tmp_path / "model.onnx", "")
+
+
 def test_native_code_does_not_replace_weights(pair, tmp_path):
     weights = tmp_path / "weights.npz"
     np.savez(weights, x=np.float32([1, 2]))

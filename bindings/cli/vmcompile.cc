@@ -208,6 +208,7 @@ void AddNativeFlags(CLI::App& app, kernels::cpu::LibraryOptions& options) {
   CLI::Option* native =
       app.add_option("--native", options.path,
                      "Also write the native code, as a shared library. The model may be a .vmexe")
+          ->check([](const std::string& path) { return path.empty() ? "needs a file" : ""; })
           ->option_text("FILE")
           ->group(kNativeGroup);
   app.add_option("--cpu", options.cpu,
