@@ -79,6 +79,12 @@ def test_the_pair_may_be_stripped_and_renamed(pair, tmp_path, monkeypatch):
     assert run_pair(shutil.copy(pair[0], "other.vmexe"), "libm.so.6").endswith("[2, 4]\n")
 
 
+@pytest.mark.parametrize("name", ["$LIB.so", "${PLATFORM}.so"])
+def test_a_path_that_the_loader_would_expand_is_refused(name, pair, tmp_path):
+    with pytest.raises(RefusalError, match=r"cannot be loaded from a path with \$"):
+        run_pair(pair[0], pair[1].rename(tmp_path / name))
+
+
 def test_code_for_another_file_is_refused(pair, compile_onnx):
     other = compile_onnx(SCALE, gain=np.float32(3)).path
     with pytest.raises(RefusalError, match=r"model\.so' was made for another executable .*\.vmexe"):

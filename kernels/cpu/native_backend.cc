@@ -35,10 +35,20 @@ absl::Status CheckProcessor(const Processor& wanted) {
                kHint);
 }
 
+// The system's loader replaces these words, and would run another file than the one checked.
+absl::Status CheckPathIsLiteral(absl::string_view path) {
+  for (const char* word : {"$ORIGIN", "${ORIGIN}", "$LIB", "${LIB}", "$PLATFORM", "${PLATFORM}"}) {
+    if (absl::StrContains(path, word))
+      return Invalid("cannot be loaded from a path with ", word, " in it");
+  }
+  return absl::OkStatus();
+}
+
 class Library : public Code {
  public:
   static absl::StatusOr<std::shared_ptr<Library>> Open(const std::string& path,
                                                        const Manifest& manifest) {
+    RETURN_IF_ERROR(CheckPathIsLiteral(path));
     // The loader searches for a name without a slash. For one that it has open, it gives the same
     // library again, though the file may have been replaced. Another spelling gets past both.
     constexpr int kMaxVersionsOpen = 256;
