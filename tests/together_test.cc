@@ -25,7 +25,7 @@ constexpr int64_t kWords = 50;
 // Each id picks its step's weights and whether it has a second product. One past the words fails.
 ir::Module Decoder(uint32_t seed) {
   std::mt19937 random(seed);
-  const int64_t width = 96 + random() % 70;
+  const auto width = static_cast<int64_t>(96 + random() % 70);
   Graph graph;
   ops::Composer& c = graph.composer();
   const ops::Tensor ids = graph.Input("ids", DType::kI64, {-1});
