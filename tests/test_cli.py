@@ -3,6 +3,7 @@ import subprocess
 import zipfile
 
 import numpy as np
+import onnx
 import pytest
 
 from tools.cases import ROOT, RefusalError, run_tool
@@ -155,3 +156,12 @@ def test_an_output_keeps_its_permissions_and_needs_a_known_format(compile_onnx, 
     assert (tmp_path / "y.npz").stat().st_mode & 0o777 == 0o600
     with pytest.raises(RefusalError, match=r"cannot write outputs as '\.csv'"):
         model.run(*inputs, "-o", tmp_path / "y.csv")
+
+
+def test_the_output_does_not_replace_external_weights(compile_onnx, tmp_path):
+    w = np.arange(512, dtype="f")
+    model = compile_onnx("g (float[512] x) => (float y) { y = Add(x, w) }", w=w).model
+    onnx.save(model, tmp_path / "split.onnx", save_as_external_data=True, location="w.data")
+    with pytest.raises(RefusalError, match="would replace the model's weights"):
+        run_tool("vmcompile", tmp_path / "split.onnx", "-o", tmp_path / "w.data")
+    assert (tmp_path / "w.data").read_bytes() == w.tobytes()

@@ -94,6 +94,19 @@ absl::StatusOr<DType> StoredTypeOfWeights(const CompileOptions& options) {
   return format->weights;
 }
 
+absl::Status CheckOutputIsNoSource(const std::string& output, const std::filesystem::path& model,
+                                   const std::optional<vm::Metadata>& metadata) {
+  std::error_code error;
+  if (equivalent(model, output, error))
+    return Invalid("the output ", Quoted(output), " would replace the model");
+  if (!metadata) return absl::OkStatus();
+  for (const std::string& location : metadata->external_files) {
+    if (equivalent(model.parent_path() / location, output, error))
+      return Invalid("the output ", Quoted(output), " would replace the model's weights");
+  }
+  return absl::OkStatus();
+}
+
 void WarnOfKernelsOnHost(const vm::Program& program, std::vector<std::string>& warnings) {
   for (const vm::CallSite& site : program.sites) {
     const std::optional<std::string> missing =
@@ -117,8 +130,7 @@ absl::Status CompileFile(const std::string& model, const std::string& output,
   if (hooks.on_stage) hooks.on_stage("import");
   std::optional<vm::Metadata> metadata;
   ASSIGN_OR_RETURN(ir::Module module, Import(model, options, hooks, metadata, warnings));
-  if (std::error_code error; std::filesystem::equivalent(model, output, error))
-    return Invalid("the output ", Quoted(output), " would replace the model");
+  RETURN_IF_ERROR(CheckOutputIsNoSource(output, model, metadata));
   RETURN_IF_ERROR(TieStates(options.states, options.set_once, module));
   ASSIGN_OR_RETURN(
       vm::Program program,
