@@ -88,7 +88,7 @@ void Compare(Generator generate, uint32_t seed, Mode mode, Tally& tally) {
     ++tally.successes;
   }
   ASSERT_TRUE(Agrees(Value::List(*optimized.GetState()), Value::List(*reference.GetState()), 2e-4));
-  optimized.ResetState();
+  ASSERT_TRUE(optimized.SetState({}).ok());
   ASSERT_EQ(Internals::PoolOf(optimized).bytes_in_use(), 0);
   // The double is slow.
   if (mode != Mode::kCuda || seed % 3 == 0) CompareTogether(model, seed);

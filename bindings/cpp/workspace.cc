@@ -87,7 +87,10 @@ absl::StatusOr<std::vector<Value>> Workspace::GetState(const CarriedState& state
 }
 
 absl::Status Workspace::SetState(absl::Span<const Value> values, CarriedState& state) {
-  absl::Status status = Perform([&] { return state.Prepare(marshaller_, values); });
+  absl::Status status = Perform([&] {
+    loans_.Settle();  // The new state can then lie where results did.
+    return state.Prepare(marshaller_, values);
+  });
   state.Conclude(status.ok(), interpreter_.heap());
   return status;
 }
