@@ -18,6 +18,7 @@ using vm::Opcode;
 using vm::Word;
 
 constexpr int kMaxComplexity = 120;
+constexpr int kWorkOfStep = 8;
 
 // The integer registers that an instruction writes.
 absl::Span<const Word> IntegerResults(const vm::Instruction& instruction) {
@@ -69,6 +70,7 @@ class SizeChecks::Walk {
  public:
   Walk(const SizeChecks& checks, absl::Span<const Dims> shapes, absl::Span<const Dim> untrue)
       : code_(checks.code_),
+        work_left_(checks.work_left_),
         shapes_(shapes),
         untrue_(untrue),
         is_input_(shapes.size(), true),
@@ -76,6 +78,7 @@ class SizeChecks::Walk {
 
   SizeOutcome Run() && {
     for (const auto& [offset, instruction] : code_) {
+      if ((work_left_ -= kWorkOfStep) < 0) return {};
       if (auto arrival = waiting_.extract(offset)) {
         if (is_reached_) Merge(integers_, arrival.mapped());
         integers_ = std::move(arrival.mapped());
@@ -90,6 +93,7 @@ class SizeChecks::Walk {
   Dim Unknown(Range range = {}) { return Dim::Symbol(next_unknown_++, range); }
 
   void Merge(const Dims& from, Dims& into) {
+    work_left_ -= Count(into);
     for (int i = 0; i < Count(into); ++i) {
       if (from[i] == into[i]) continue;
       const Range a = from[i].range();
@@ -113,6 +117,7 @@ class SizeChecks::Walk {
     const bool may_jump = is_taken != 0 && !Fails(target);
     is_reached_ = is_taken != 1 && !Fails(next);
     if (may_jump && is_reached_) {
+      work_left_ -= Count(integers_);
       Dims taken = integers_;
       Assume(is_taken, taken);
       SendTo(target, std::move(taken));
@@ -195,6 +200,7 @@ class SizeChecks::Walk {
   }
 
   const std::map<size_t, vm::Instruction>& code_;
+  int64_t& work_left_;
   absl::Span<const Dims> shapes_;
   absl::Span<const Dim> untrue_;
   std::vector<bool> is_input_;  // Whether a parameter's register still holds it.
@@ -214,7 +220,8 @@ SizeChecks::SizeChecks(const vm::Program& program) : entry_(program.functions.fr
 }
 
 SizeOutcome SizeChecks::Run(absl::Span<const Dims> shapes, absl::Span<const Dim> untrue) const {
-  return Walk(*this, shapes, untrue).Run();
+  work_left_ -= Count(entry_.integers);
+  return work_left_ < 0 ? SizeOutcome() : Walk(*this, shapes, untrue).Run();
 }
 
 }  // namespace limber::cli

@@ -31,6 +31,7 @@ class SizeChecks {
 
   // `shapes` has the extents of each input, or none where it is not a tensor of known rank.
   // `untrue` are comparisons, or their negations, that are taken not to hold.
+  // All runs share a budget of work. Once it is spent, they prove nothing.
   SizeOutcome Run(absl::Span<const Dims> shapes, absl::Span<const Dim> untrue = {}) const;
 
  private:
@@ -38,6 +39,7 @@ class SizeChecks {
 
   const vm::Function& entry_;
   std::map<size_t, vm::Instruction> code_;  // By offset.
+  mutable int64_t work_left_ = 3'000'000;   // In registers that are copied, or the like.
 };
 
 }  // namespace limber::cli
