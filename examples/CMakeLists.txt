@@ -13,3 +13,8 @@ target_link_libraries(dates_c PRIVATE Limber::c)
 
 add_executable(dates_lite dates/dates.c)
 target_link_libraries(dates_lite PRIVATE Limber::lite_c)
+
+if(LIMBER_SANITIZE)
+  # A sanitized library needs the part of the sanitizers' runtime that only C++ programs get.
+  set_target_properties(dates_lite PROPERTIES LINKER_LANGUAGE CXX)
+endif()
