@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include "support/bytes.h"
 #include "vm/interpreter.h"
@@ -61,7 +62,7 @@ class Interpreter::Side {
 
   // Leaves the results in `copies`, as tensors of the caller's.
   Stop CopyResults(Interpreter& caller, std::vector<Ref>& copies) {
-    if (stop_ == Stop::kFailed) caller.failure_ = interpreter_.failure_;
+    if (stop_ == Stop::kFailed) caller.failure_ = std::exchange(interpreter_.failure_, {});
     if (!succeeded()) return stop_;
     for (const Ref& result : interpreter_.passed_references_) {
       if (AsRecord(result) != nullptr) return Stop::kMalformed;

@@ -42,6 +42,7 @@ absl::Status Interpreter::Run(std::vector<Ref>& values, const RunControl& contro
   absl::Status status = placement_.Settle();
   if (stop != Stop::kFinished) {
     status.Update(Explain(stop));
+    failure_ = {};  // The message is now the caller's alone, and the next run may be on any thread.
   } else if (status.ok()) {
     values = passed_references_;
   } else {
