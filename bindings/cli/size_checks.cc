@@ -78,7 +78,8 @@ class SizeChecks::Walk {
 
   SizeOutcome Run() && {
     for (const auto& [offset, instruction] : code_) {
-      if ((work_left_ -= kWorkOfStep) < 0) return {};
+      work_left_ -= kWorkOfStep;
+      if (work_left_ < 0) return {};
       if (auto arrival = waiting_.extract(offset)) {
         if (is_reached_) Merge(integers_, arrival.mapped());
         integers_ = std::move(arrival.mapped());
