@@ -100,10 +100,8 @@ Interpreter::Stop Interpreter::Poll() const {
 }
 
 Interpreter::Stop Interpreter::WhyToStop() const {
-  if (control_.cancelled && control_.cancelled->load(std::memory_order_relaxed))
-    return Stop::kCancelled;
-  if (control_.should_stop && (*control_.should_stop)(false)) return Stop::kCancelled;
-  return control_.deadline && Clock::now() > *control_.deadline ? Stop::kDeadline : Stop::kNone;
+  if (control_.is_cancelled()) return Stop::kCancelled;
+  return control_.is_late() ? Stop::kDeadline : Stop::kNone;
 }
 
 absl::Status Interpreter::Explain(Stop stop) const {

@@ -29,6 +29,12 @@ class Observer {
 };
 
 struct RunControl {
+  bool is_cancelled() const {
+    return (cancelled && cancelled->load(std::memory_order_relaxed)) ||
+           (should_stop && (*should_stop)(false));
+  }
+  bool is_late() const { return deadline && Clock::now() > *deadline; }
+
   std::optional<Clock::time_point> deadline = {};
   const std::atomic<bool>* cancelled = nullptr;
   const std::function<bool(bool)>* should_stop =

@@ -7,10 +7,11 @@ namespace limber {
 namespace {
 
 absl::Status WhyAbandoned(const Job& job) {
-  const RunOptions& options = job.call.options;
-  if ((options.cancelled && *options.cancelled) || (job.should_stop && job.should_stop(false)))
-    return absl::CancelledError("the run was cancelled");
-  if (options.deadline && vm::Clock::now() > *options.deadline)
+  const vm::RunControl control = {.deadline = job.call.options.deadline,
+                                  .cancelled = job.call.options.cancelled,
+                                  .should_stop = job.should_stop ? &job.should_stop : nullptr};
+  if (control.is_cancelled()) return absl::CancelledError("the run was cancelled");
+  if (control.is_late())
     return absl::DeadlineExceededError("the run did not start by its deadline");
   return absl::OkStatus();
 }
