@@ -5,38 +5,10 @@
 #include "ir/core/limits.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
+#include "vm/gather_constants.h"
 #include "vm/interpreter.h"
 
 namespace limber::vm {
-namespace {
-
-// The second-level cache is indexed by physical address, so weights that would just fit in it evict
-// one another if they lie in the file's scattered pages. This copies small constants to huge ones.
-void GatherSmallConstants(std::vector<Bytes>& constants) {
-  constexpr int64_t kLargestConstant = 1 << 20;
-  constexpr int64_t kLeastTotal = 256 << 10;
-  constexpr int64_t kLargestTotal = 8 << 20;
-  const auto room_for = [](const Bytes& constant) {
-    const int64_t bytes = std::ssize(constant);
-    return bytes <= kLargestConstant ? RoundUp(bytes, allocator::Pool::kAlignment) : 0;
-  };
-  int64_t total = 0;
-  for (const Bytes& constant : constants) total += room_for(constant);
-  if (total < kLeastTotal || total > kLargestTotal) return;
-  total = RoundUp(total, allocator::kHugePageBytes);
-  auto* next = static_cast<char*>(allocator::SystemPages().Acquire(total));
-  if (next == nullptr) return;
-  const std::shared_ptr<void> pages(
-      next, [total](void* memory) { allocator::SystemPages().Release(memory, total); });
-  for (Bytes& constant : constants) {
-    if (room_for(constant) == 0) continue;
-    CopyBytes(next, constant.data(), constant.size());
-    constant = Bytes(pages, next, constant.size());
-    next += room_for(constant);
-  }
-}
-
-}  // namespace
 
 absl::StatusOr<std::unique_ptr<const LoadedProgram>> LoadedProgram::Load(
     Program program, const kernels::Backend& backend) {
@@ -48,7 +20,8 @@ absl::StatusOr<std::unique_ptr<const LoadedProgram>> LoadedProgram::Load(
     char* unwritten = nullptr;
     loaded->host_constants_.push_back(Bytes::Allocate(bytes, &unwritten));
   }
-  if (loaded->device() == nullptr) GatherSmallConstants(loaded->host_constants_);
+  if (loaded->device() == nullptr)
+    GatherConstants(loaded->program_, loaded->regions_, loaded->host_constants_);
   for (const Bytes& constant : loaded->host_constants_) {
     loaded->constants_.push_back(
         {nullptr, const_cast<char*>(constant.data()), static_cast<int64_t>(constant.size())});
