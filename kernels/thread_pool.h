@@ -27,6 +27,8 @@ class Worker {
   bool Recall();
   // Calls `while_waiting` now and then until the job has ended.
   void Await(absl::FunctionRef<void()> while_waiting) const;
+  // Whether it has no job, neither running nor waiting to.
+  bool is_idle() const { return state_.load(std::memory_order_acquire) == State::kIdle; }
 
  private:
   friend class ThreadPool;

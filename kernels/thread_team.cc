@@ -1,19 +1,48 @@
 #include "kernels/thread_team.h"
 
+#include <chrono>
 #include <utility>
 
 namespace limber::kernels {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// From the end of one run to the end of the next. A worker stays awake between such runs.
+constexpr std::chrono::microseconds kQuickSuccession(60);
+
+}  // namespace
 
 void ThreadTeam::Borrow(int threads) {
   if (lender_ == nullptr) (lender_ = &ThreadPool::OfProcess())->Arrive();
   lender_->Lend(threads, workers_);
 }
 
+void ThreadTeam::TimeRoundTrip(int threads) {
+  // In microseconds. A worker that takes longer is asleep or has no core, and may be near or far.
+  constexpr double kLongestTrip = 2.5;
+  const absl::Span<Worker* const> others = absl::MakeConstSpan(workers_).first(threads - 1);
+  const Clock::time_point start = Clock::now();
+  for (Worker* worker : others) worker->Post({[](const void*, int) {}}, 0);
+  bool have_answered = false;
+  double trip = 0;
+  while (!have_answered && trip < kLongestTrip) {
+    have_answered = std::ranges::all_of(others, &Worker::is_idle);
+    trip = std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+  }
+  if (have_answered) return meeting_.Record(trip);
+  for (Worker* worker : others) {
+    if (!worker->Recall()) worker->Await([] {});
+  }
+}
+
 void ThreadTeam::Dismiss() {
   if (lender_ != nullptr) std::exchange(lender_, nullptr)->Leave(workers_);
   workers_.erase(workers_.begin(), workers_.end());
   was_worth_waking_ = is_worth_waking();
-  microseconds_of_run_ = 0;
+  if (microseconds_of_run_ == 0) return;
+  const Clock::time_point now = Clock::now();
+  if (now - std::exchange(dismissed_at_, now) > kQuickSuccession) microseconds_of_run_ = 0;
 }
 
 void ThreadTeam::RunJob(int parts, const Worker::Job& job,

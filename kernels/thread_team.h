@@ -2,9 +2,11 @@
 #define LIMBER_KERNELS_THREAD_TEAM_H_
 
 #include <algorithm>
+#include <chrono>
 #include <new>
 #include <type_traits>
 
+#include "kernels/meeting_cost.h"
 #include "kernels/thread_pool.h"
 #include "support/arithmetic.h"
 
@@ -27,13 +29,18 @@ class ThreadTeam {
 
   // How many threads are at hand for work that could be cut into so many shares, each of which
   // takes about so long. A run does not wake workers until it, or the one before, has had work
-  // enough to repay that.
+  // enough to repay that, and runs in quick succession count as one. No thread gets less work than
+  // it costs to meet.
   int Muster(double shares, double microseconds_each) {
     if (!(shares >= 2)) return 1;
     microseconds_of_run_ += shares * microseconds_each;
     const int wanted = static_cast<int>(std::min<double>(shares, most_));
     if (size() < wanted && (was_worth_waking_ || is_worth_waking())) Borrow(wanted);
-    return std::min(wanted, size());
+    const int threads = std::min(wanted, size());
+    const double work = shares * microseconds_each;
+    if (threads == 1 || work >= threads * MeetingCost::kMost) return threads;
+    if (meeting_.IsDueAfter(work)) TimeRoundTrip(threads);
+    return meeting_.Repaid(threads, work);
   }
   // For shares that are long.
   int Muster(int shares) { return Muster(shares, kMicrosecondsWorthWaking); }
@@ -70,6 +77,7 @@ class ThreadTeam {
   int size() const { return Count(workers_) + 1; }
   bool is_worth_waking() const { return microseconds_of_run_ >= kMicrosecondsWorthWaking; }
   void Borrow(int threads);
+  void TimeRoundTrip(int threads);
   void RunJob(int parts, const Worker::Job& job, absl::FunctionRef<void()> while_waiting);
 
   const int most_;
@@ -77,6 +85,8 @@ class ThreadTeam {
   ThreadPool* lender_ = nullptr;
   double microseconds_of_run_ = 0;  // Of the work that could be shared.
   bool was_worth_waking_ = false;
+  std::chrono::steady_clock::time_point dismissed_at_;
+  MeetingCost meeting_;
 };
 
 // As ThreadTeam::Muster, for a team that may be null.

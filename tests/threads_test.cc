@@ -2,6 +2,7 @@
 
 #include <fstream>
 #include <map>
+#include <thread>
 
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
@@ -69,13 +70,53 @@ TEST(ThreadTeamTest, TeamsTakeTurnsWithTheSameWorkers) {
 
 TEST(ThreadTeamTest, OnlyARunWithWorkEnoughOrTheOneAfterItWakesAWorker) {
   ThreadTeam team(2);
-  for (int run = 0; run < 100; ++run, team.Dismiss()) EXPECT_EQ(team.Muster(4, 1), 1);
-  for (int job = 0; job < 100; ++job) team.Muster(4, 1);
-  EXPECT_EQ(team.Muster(4, 1), 2);
-  team.Dismiss();
-  EXPECT_EQ(team.Muster(4, 1), 2);
-  team.Dismiss();
-  EXPECT_EQ(team.Muster(4, 1), 1);
+  const auto muster = [&] { return team.Muster(2, MeetingCost::kMost); };
+  const auto rest_and_end = [&] {
+    std::this_thread::sleep_for(std::chrono::microseconds(200));
+    team.Dismiss();
+  };
+  for (int run = 0; run < 100; ++run, rest_and_end()) EXPECT_EQ(muster(), 1);
+  for (int job = 0; job < 100; ++job) muster();
+  EXPECT_EQ(muster(), 2);
+  rest_and_end();
+  EXPECT_EQ(muster(), 2);
+  rest_and_end();
+  EXPECT_EQ(muster(), 1);
+}
+
+TEST(ThreadTeamTest, ShortRunsInQuickSuccessionWakeAWorker) {
+  ThreadTeam team(2);
+  int threads = 1;
+  for (int run = 0; run < 1'000'000 && threads == 1; ++run, team.Dismiss())
+    threads = team.Muster(2, MeetingCost::kMost);
+  EXPECT_EQ(threads, 2);
+}
+
+TEST(ThreadTeamTest, NoPartIsLostBetweenRoundTrips) {
+  constexpr int kJobs = 5000;
+  ThreadTeam team(3);
+  std::vector<int> wanted(3);
+  std::vector<int> visits(3);
+  for (int job = 0; job < kJobs; ++job) {
+    const int parts = team.Muster(3, MeetingCost::kMost / 2);
+    for (int part = 0; part < parts; ++part) ++wanted[part];
+    team.Run(parts, [&](int part) { ++visits[part]; });
+  }
+  EXPECT_EQ(visits, wanted);
+  EXPECT_EQ(visits[0], kJobs);
+}
+
+TEST(MeetingCostTest, FarCoresShareOnlyLongJobsUntilTheyAreNearAgain) {
+  MeetingCost meeting;
+  meeting.Record(0.12);
+  meeting.Record(0.6);
+  EXPECT_EQ(meeting.Repaid(2, 3), 2);
+  meeting.Record(0.6);
+  EXPECT_EQ(meeting.Repaid(2, 3), 1);
+  EXPECT_EQ(meeting.Repaid(8, 18), 3);
+  EXPECT_EQ(meeting.Repaid(8, 100), 8);
+  meeting.Record(0.12);
+  EXPECT_EQ(meeting.Repaid(2, 3), 2);
 }
 
 }  // namespace
