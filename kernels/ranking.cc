@@ -14,7 +14,7 @@ constexpr int64_t kRun = 32;
 // A value that at least k of the elements reach, and seldom many more: the kth best of the winners
 // at each place of a run. Nothing if they are too few, or if one is NaN.
 template <typename T, bool kLargest>
-std::optional<T> LeastOfTop(const T* x, int64_t n, int64_t k) {
+[[gnu::always_inline]] inline std::optional<T> LeastOfTop(const T* x, int64_t n, int64_t k) {
   if (k > kRun / 2 || n < 2 * kRun) return std::nullopt;
   const auto is_better = [](T a, T b) { return kLargest ? a > b : a < b; };
   T winners[kRun];
@@ -61,19 +61,28 @@ void SelectTop(const T* x, int64_t n, int64_t k, int64_t* best) {
       for (int64_t i = start; i < std::min(n, start + kRun); ++i) offer(i);
     } else {
       // Most runs hold nothing good enough, which this finds with a few vector instructions.
-      int candidates = 0;
-      for (int64_t i = 0; i < kRun; ++i) candidates += may_enter(x[start + i]);
+      uint32_t candidates = 0;
+      for (int64_t i = 0; i < kRun; ++i) candidates |= may_enter(x[start + i]) ? 1U << i : 0;
       if (candidates == 0) continue;
-      for (int64_t i = start; candidates > 0; ++i) {
-        if (!may_enter(x[i])) continue;
-        offer(i);
-        --candidates;
-      }
+      for (; candidates != 0; candidates &= candidates - 1)
+        offer(start + std::countr_zero(candidates));
     }
     if (size == k) bar = x[best[0]];
   }
   std::sort_heap(best, best + k, ranks_higher);
 }
+
+#ifdef __x86_64__
+// The same for wider vectors, since a decoder searches its whole vocabulary in each step.
+[[gnu::target("avx2"), gnu::flatten]] void SelectLargestWithAvx2(const float* x, int64_t n,
+                                                                 int64_t k, int64_t* best) {
+  SelectTop<float, true>(x, n, k, best);
+}
+[[gnu::target("avx512f"), gnu::flatten]] void SelectLargestWithAvx512(const float* x, int64_t n,
+                                                                      int64_t k, int64_t* best) {
+  SelectTop<float, true>(x, n, k, best);
+}
+#endif
 
 // An unsigned integer that is ordered as Before orders `x`.
 template <typename T, typename Key = Ranking<T>::Key>
@@ -190,6 +199,14 @@ absl::Span<const typename Ranking<T>::Entry> Ranking<T>::Next(int64_t wanted) {
 
 template <typename T>
 void SelectFew(absl::Span<const T> x, bool largest_first, int64_t k, int64_t* best) {
+#ifdef __x86_64__
+  if constexpr (std::is_same_v<T, float>) {
+    if (largest_first && __builtin_cpu_supports("avx512f"))
+      return SelectLargestWithAvx512(x.data(), std::ssize(x), k, best);
+    if (largest_first && __builtin_cpu_supports("avx2"))
+      return SelectLargestWithAvx2(x.data(), std::ssize(x), k, best);
+  }
+#endif
   (largest_first ? SelectTop<T, true> : SelectTop<T, false>)(x.data(), std::ssize(x), k, best);
 }
 
