@@ -30,6 +30,10 @@ class Arithmetic {
   // The most steps that one sum should take. Integers lose nothing, however many they are.
   int64_t chain_steps() const { return is_integer() ? int64_t{1} << 40 : kChainSteps; }
 
+  // How many steps to unroll where one row streams so many panels. The prefetcher runs ahead of
+  // each load by its stride, so a long turn gets a quarter more from the second-level cache.
+  int StepsAtOnce(int panels) const { return 32 * lanes_ / (panels * kPanelWidth * parts()); }
+
   llvm::Value* LoadRow(llvm::Value* pointer, int part) const;
   // As LoadRow at `count` successive steps, but with fewer loads.
   std::vector<llvm::Value*> LoadSteps(llvm::Value* pointer, int count, int part) const;

@@ -134,16 +134,17 @@ class TileEmitter {
   std::vector<llvm::AllocaInst*> sums_;  // Row by row.
 };
 
-// Emits a RowFunction. Narrow vectors take two panels at once, which halves the loads of the row.
-// The sums of successive steps go to different registers, to hide their latency.
+// Emits a RowFunction. Where the registers allow, it takes two panels at once, which halves the
+// loads of the row. The sums of successive steps go to different registers, to hide their latency.
 class RowEmitter {
  public:
   RowEmitter(Emitter& e, const Arithmetic& math)
       : e_(e),
         math_(math),
         per_panel_(kPanelWidth / math.lanes()),
-        together_(per_panel_ == 2 ? 2 : 1),
-        ways_(kRowSums / per_panel_ / together_) {}
+        together_(per_panel_ <= 2 ? 2 : 1),
+        ways_(kRowSums / per_panel_ / together_),
+        steps_at_once_(math.StepsAtOnce(together_)) {}
 
   void Emit(const std::string& name) {
     llvm::Type* number = e_.getInt64Ty();
@@ -171,8 +172,11 @@ class RowEmitter {
     e_.ForPieces(function_->getArg(2), ways_ * math_.chain_steps(), [&](Value* begin, Value* end) {
       sums_.resize(size_t{1} * ways_ * vectors);
       for (llvm::AllocaInst*& sum : sums_) sum = e_.Variable(zero);
-      Value* whole = e_.CreateAnd(end, e_.Int(-ways_));
-      e_.For(begin, whole, ways_, [&](Value* k) { TakeSteps(first, vectors, k, ways_); });
+      Value* whole = e_.CreateAnd(end, e_.Int(-steps_at_once_));
+      e_.For(begin, whole, steps_at_once_, [&](Value* k) {
+        for (int step = 0; step < steps_at_once_; step += ways_)
+          TakeSteps(first, vectors, e_.CreateAdd(k, e_.Int(step)), ways_);
+      });
       e_.For(whole, end, 1, [&](Value* k) { TakeSteps(first, vectors, k, 1); });
       for (int half = Count(sums_) / 2; half >= vectors; half /= 2) {
         for (int i = 0; i < half; ++i)
@@ -214,6 +218,7 @@ class RowEmitter {
   const int per_panel_;  // Vectors.
   const int together_;   // Panels.
   const int ways_;
+  const int steps_at_once_;
   llvm::Function* function_ = nullptr;
   std::vector<llvm::AllocaInst*> sums_;  // Step by step.
 };
