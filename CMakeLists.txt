@@ -14,7 +14,7 @@ include(cmake/device_math.cmake)
 
 # Each library is a folder, and may include only what it lists. The build checks that.
 limber_library(support support
-  PUBLIC absl::cleanup absl::flat_hash_map absl::flat_hash_set absl::span absl::statusor
+  PUBLIC absl::cleanup absl::fixed_array absl::flat_hash_map absl::flat_hash_set absl::span absl::statusor
          absl::str_format absl::strings flatbuffers::flatbuffers)
 limber_library(core ir/core PUBLIC limber_support)
 limber_library(allocator allocator PUBLIC limber_support)

@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "allocator/pool.h"
 #include "kernels/description.h"
 #include "kernels/device.h"
 #include "kernels/thread_team.h"
@@ -147,6 +148,7 @@ struct RegionFrame {
   ThreadTeam* threads;     // May be null.
   DeviceStretch* stretch = nullptr;
   int64_t shares_products = 0;  // Whether those that other runs could join go through the host.
+  allocator::Pool* spare_memory = nullptr;  // On the CPU, for what only saves time. May be null.
 };
 
 // How a region ends. A number from 0 up is a step that it leaves to the interpreter. On the CPU

@@ -81,7 +81,8 @@ enum class TileGroup : uint8_t {
   kRowFunction,
   kUnpack,
   kSoftmax,
-  kShort
+  kShort,
+  kSweep
 };
 
 // A few rows times a few panels. Strides are in bytes.
@@ -136,6 +137,34 @@ constexpr int MaxShortRows(int64_t panels) { return panels == 1 ? kMaxTileRows :
 using RowFunction = void (*)(const char* row, const char* panels, int64_t steps, int64_t count,
                              float* out, int64_t goes_backwards);
 
+// A cell's products are cut into square blocks, each with a sum of its own.
+inline constexpr int kBlockPanels = 2;
+inline constexpr int64_t kBlockColumns = int64_t{kBlockPanels} * kPanelWidth;
+inline constexpr int64_t kBlockSteps = kBlockColumns;
+
+struct StepRange {
+  int64_t begin = 0;
+  int64_t end = 0;
+};
+
+// The arguments of a RowFunction, for a cell. On one block of columns it can also share its work
+// with the steps before and after, as lookahead.h says.
+struct Sweep {
+  const char* row;
+  const char* panels;
+  int64_t steps;
+  int64_t count;
+  float* out;
+  int64_t goes_backwards;
+  // Long ones make the prefetcher run far ahead, also into weights that are not wanted.
+  int64_t takes_long_turns;
+  float* sums = nullptr;  // Of each block of steps in turn.
+  StepRange known = {};   // These blocks' sums are there, and their weights are not read.
+  StepRange ahead = {};   // These leave there their sums for `next_row`.
+  const float* next_row = nullptr;
+};
+using SweepFunction = void (*)(const Sweep* sweep);
+
 // out[c] is the dot product of `row` and the vector at columns + c * column_stride, for c < count.
 // It may write on to the end of the panel.
 using DotsFunction = void (*)(const char* row, const char* columns, int64_t column_stride,
@@ -161,10 +190,10 @@ struct RunningSoftmax {
 using WeighFunction = void (*)(float* scores, int64_t count, RunningSoftmax* softmax);
 inline constexpr char kWeighName[] = "weigh_float32";
 
-// A region. It calls its host and its schedules through these, and copies with the C library's
-// memmove. `schedules` has one for each call whose kernel suits it.
-class FewRows;
-using RegionFunction = int32_t (*)(const RegionFrame* frame, const FewRows* const* schedules);
+// A region. It calls its host and its products through these, and copies with the C library's
+// memmove.
+class RegionProducts;
+using RegionFunction = int32_t (*)(const RegionFrame* frame, RegionProducts* products);
 inline constexpr char kMultiplyName[] = "limber_region_multiply";
 inline constexpr char kReserveName[] = "limber_region_reserve";
 inline constexpr char kCallName[] = "limber_region_call";
@@ -180,6 +209,7 @@ inline std::string ShortTileName(WeightKind weights, int rows, int panels) {
   return "short_" + TileName(weights, rows, panels);
 }
 inline std::string RowName(WeightKind weights) { return "row_" + weights.Name(); }
+inline std::string SweepName(WeightKind weights) { return "sweep_" + weights.Name(); }
 inline std::string UnpackName(WeightKind weights) { return "unpack_" + weights.Name(); }
 inline constexpr char kDotsName[] = "dots_float32";
 inline constexpr char kPackRowsName[] = "pack_rows_float32";

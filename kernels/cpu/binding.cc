@@ -1,11 +1,13 @@
 #include "kernels/cpu/binding.h"
 
+#include <algorithm>
 #include <map>
 
 #include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/map_kernel.h"
 #include "kernels/cpu/matmul_kernel.h"
 #include "kernels/cpu/mix_kernel.h"
+#include "kernels/cpu/region_products.h"
 #include "kernels/routines.h"
 #include "support/arithmetic.h"
 #include "support/status.h"
@@ -27,6 +29,8 @@ absl::Status FindTiles(Code& code, WeightKind weights, TileGroup group, const Ta
     tiles.max_panels[rows] = MaxTilePanels(target, rows);
   if (group == TileGroup::kRowFunction) {
     ASSIGN_OR_RETURN(tiles.row, Find<RowFunction>(code, RowName(weights)));
+  } else if (group == TileGroup::kSweep) {
+    ASSIGN_OR_RETURN(tiles.sweep, Find<SweepFunction>(code, SweepName(weights)));
   } else if (group == TileGroup::kShort) {
     for (int panels = 1; panels <= kMaxShortPanels; ++panels) {
       for (int rows = kLeastShortRows; rows <= MaxShortRows(panels); ++rows) {
@@ -70,16 +74,31 @@ class NativeRegion : public LoadedRegion {
  public:
   NativeRegion(const Region& region, RegionFunction function,
                std::shared_ptr<const SharedCode> code)
-      : function_(function), code_(std::move(code)) {
-    for (const Kernel* kernel : region.calls) schedules_.push_back(code_->ScheduleOf(kernel));
+      : function_(function), code_(std::move(code)), sites_(region.calls.size()) {
+    for (const Step& step : region.steps) {
+      if (step.kind != Step::Kind::kKernel) continue;
+      const Kernel& kernel = *region.calls[step.target];
+      const auto may_change = [&](const Product& product) {
+        return region.tensors[step.tensors[product.rhs.buffer]].is_written;
+      };
+      auto& [schedule, cell] = sites_[step.target];
+      schedule = code_->ScheduleOf(&kernel);
+      if (schedule && schedule->cell().products != 0 &&
+          std::ranges::none_of(kernel.products, may_change))
+        cell = num_cells_++;
+    }
   }
 
-  int Run(const RegionFrame& frame) const override { return function_(&frame, schedules_.data()); }
+  int Run(const RegionFrame& frame) const override {
+    RegionProducts products(sites_, num_cells_, frame);
+    return function_(&frame, &products);
+  }
 
  private:
   RegionFunction function_;
   std::shared_ptr<const SharedCode> code_;
-  std::vector<const FewRows*> schedules_;
+  std::vector<RegionProducts::Site> sites_;
+  int num_cells_ = 0;
 };
 
 }  // namespace

@@ -5,6 +5,9 @@
 #include "kernels/cpu/few_rows.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstring>
+#include <utility>
 
 #include "ir/core/limits.h"
 #include "kernels/backend.h"
@@ -18,11 +21,17 @@ namespace {
 constexpr int64_t kPatchFloats = 2048;
 static_assert(kMaxProducts * kMaxTileRows * kPanelWidth <= kPatchFloats);
 
+constexpr int64_t kCacheBytes = 2 << 20;  // The largest of the second level.
+
 // In bytes of weights, times half the rows. Below the first, meeting costs more than another thread
 // saves. The second is what the caller gets through before a worker has heard of the call.
 constexpr int64_t kMinWorkPerThread = 40 << 10;
 constexpr int64_t kHeadStart = 24 << 10;
 constexpr double kMicrosecondsPerThread = 0.6;
+
+int64_t InOrder(const FewRows::Call& call, int64_t turn, int64_t turns) {
+  return call.goes_backwards ? turns - 1 - turn : turn;
+}
 
 }  // namespace
 
@@ -82,7 +91,10 @@ bool FewRows::IsWorthSharing(const Kernel& kernel) {
 }
 
 FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& tiles)
-    : kernel_(kernel), epilogue_(epilogue), columns_(kernel.extents[kernel.rank - 1].value) {
+    : kernel_(kernel),
+      epilogue_(epilogue),
+      cell_(Cell::Of(kernel)),
+      columns_(kernel.extents[kernel.rank - 1].value) {
   bool is_widened = false;
   for (const Product& product : kernel.products) {
     const WeightFormat& format = FormatOf(kernel, product);
@@ -95,29 +107,44 @@ FewRows::FewRows(const Kernel& kernel, PatchFunction epilogue, const TileSets& t
                         .rhs_element_bytes = SizeOf(format.weights),
                         .steps = product.depth.value / format.depth_of_step,
                         .step_bytes = WeightKind::Of(kernel, product).StepBytes(),
-                        .skips_zeros = product.skips_zeros});
+                        .skips_zeros = product.skips_zeros,
+                        .is_of_cell = cell_.Has(Count(factors_))});
     panel_bytes_ += factors_.back().steps * factors_.back().step_bytes;
     is_widened |= format.is_widened();
   }
+  outgrows_cache_ = columns_ / kPanelWidth > kCacheBytes / panel_bytes_;
   // Several streams come faster from beyond the second-level cache. They also share the loads of
   // the row, which float16 has no other way to do.
-  constexpr int64_t kCacheBytes = 2 << 20;
-  reads_many_streams_ = factors_[0].tiles->prefers_many_streams &&
-                        (is_widened || columns_ / kPanelWidth > kCacheBytes / panel_bytes_);
+  reads_many_streams_ = factors_[0].tiles->prefers_many_streams && (is_widened || outgrows_cache_);
 }
 
-void FewRows::Run(const Call& call, ThreadTeam* threads) const {
+void FewRows::Run(const Call& call, ThreadTeam* threads, Lookahead* lookahead) const {
   const int64_t panels = CeilDivide(columns_, kPanelWidth);
   // Fetching the weights is what costs, so two rows take hardly longer than one.
   const int64_t work = panel_bytes_ * std::max(call.rows / 2, 1);
-  const int64_t shares = std::min(panels * work / kMinWorkPerThread, panels);
-  const int64_t parts = Muster(threads, static_cast<double>(shares), kMicrosecondsPerThread);
+  const double least_shares = static_cast<double>(panels * work) / kMinWorkPerThread;
+  const double shares = std::min(least_shares, static_cast<double>(panels));
+  const int parts = Muster(threads, shares, least_shares / shares * kMicrosecondsPerThread);
+  const std::optional<Foresight> foresight =
+      lookahead ? lookahead->Plan(call.buffers, call.parameters, call.rows, parts) : std::nullopt;
+  if (foresight) {
+    if (parts == 1) return RunBlocks(call, *foresight, 0, cell_.blocks());
+    return threads->Run(parts, [this, call, foresight = *foresight](int part) {
+      const int64_t blocks = cell_.blocks();
+      RunBlocks(call, foresight, blocks * part / foresight.parts,
+                blocks * (part + 1) / foresight.parts);
+    });
+  }
   if (parts <= 1) return RunPanels(call, 0, panels);
   const auto head_start = static_cast<int32_t>(kHeadStart / work);
-  threads->Run(static_cast<int>(parts), [this, call, head_start, parts](int part) {
-    const int64_t shared = CeilDivide(columns_, kPanelWidth) - head_start;
-    RunPanels(call, part == 0 ? 0 : head_start + shared * part / parts,
-              head_start + shared * (part + 1) / parts);
+  threads->Run(parts, [this, call, head_start, parts](int part) {
+    const int64_t all = CeilDivide(columns_, kPanelWidth);
+    // Half a block takes as long as a whole one.
+    const int64_t unit = cell_.products != 0 && call.rows == 1 ? kBlockPanels : 1;
+    const auto end_of = [&](int some) {
+      return std::min(RoundUp(head_start + (all - head_start) * (some + 1) / parts, unit), all);
+    };
+    RunPanels(call, part == 0 ? 0 : end_of(part - 1), end_of(part));
   });
 }
 
@@ -150,6 +177,16 @@ void FewRows::Multiply(const Factor& factor, const Operands& in, const Call& cal
       tiles.row(in.rows[r], start, factor.steps, panels, out + r * panels * kPanelWidth, 0);
     return;
   }
+  if (call.rows == 1 && factor.is_of_cell) {
+    const Sweep sweep = {.row = in.rows[0],
+                         .panels = start,
+                         .steps = factor.steps,
+                         .count = panels,
+                         .out = out,
+                         .goes_backwards = call.goes_backwards,
+                         .takes_long_turns = !outgrows_cache_};
+    return tiles.sweep(&sweep);
+  }
   if (call.rows == 1 && !reads_many_streams_ && in.nonzero_steps == nullptr)
     return tiles.row(in.rows[0], start, factor.steps, panels, out, call.goes_backwards);
   Tile tile = {.rows = in.rows,
@@ -170,16 +207,13 @@ void FewRows::RunPanels(const Call& call, int64_t begin, int64_t end) const {
   NonzeroSteps nonzero_steps;
   Prepare(call, operands, nonzero_steps);
   const int count = Count(factors_);
-  const auto in_order = [&](int64_t turn, int64_t turns) {
-    return call.goes_backwards ? turns - 1 - turn : turn;
-  };
   // Patches are whole tiles, where there is room for one.
   int64_t widest = kPatchFloats / kPanelWidth / (int64_t{count} * call.rows);
   if (const int tile = factors_[0].tiles->max_panels[call.rows]; widest > tile)
     widest -= widest % tile;
   const int64_t patches = CeilDivide(end - begin, widest);
   for (int64_t turn = 0; turn < patches; ++turn) {
-    const int64_t first = begin + in_order(turn, patches) * widest;
+    const int64_t first = begin + InOrder(call, turn, patches) * widest;
     const int64_t panels = std::min(widest, end - first);
     const int64_t width = panels * kPanelWidth;
     const Patch patch = {.row_begin = 0,
@@ -190,10 +224,62 @@ void FewRows::RunPanels(const Call& call, int64_t begin, int64_t end) const {
                          .row_stride = width,
                          .product_stride = call.rows * width};
     for (int i = 0; i < count; ++i) {
-      const int64_t p = in_order(i, count);
+      const int64_t p = InOrder(call, i, count);
       Multiply(factors_[p], operands[p], call, first, panels, results + p * patch.product_stride);
     }
     epilogue_(call.buffers, call.parameters, &patch);
+  }
+}
+
+void FewRows::RunBlocks(const Call& call, const Foresight& foresight, int64_t begin,
+                        int64_t end) const {
+  alignas(64) float results[kMaxProducts * kBlockColumns];
+  Operands operands[kMaxProducts];
+  NonzeroSteps nonzero_steps;
+  Prepare(call, operands, nonzero_steps);
+  const StepRange own = {begin * kBlockSteps, std::min(end * kBlockSteps, columns_)};
+  float* next_row = foresight.memory;
+  const int64_t room = cell_.blocks() * kBlockColumns;
+  const int recurrent = std::popcount(foresight.products);
+  const bool has_sums =
+      foresight.has_sums &&
+      std::memcmp(operands[std::countr_zero(foresight.products)].rows[0] + 4 * own.begin,
+                  next_row + own.begin, 4 * (own.end - own.begin)) == 0;
+  const Access& store = *cell_.stores[foresight.store];
+  const char* result = call.buffers[store.buffer] + 4 * store.offset.Resolve(call.parameters);
+  for (int64_t turn = 0; turn < end - begin; ++turn) {
+    const int64_t block = begin + InOrder(call, turn, end - begin);
+    const int64_t first = block * kBlockColumns;
+    const int64_t width = std::min(kBlockColumns, columns_ - first);
+    const int64_t panels = CeilDivide(width, kPanelWidth);
+    StepRange done = {own.begin, first};
+    StepRange to_do = {first + width, own.end};
+    if (call.goes_backwards) std::swap(done, to_do);
+    float* sums = next_row + (1 + block * recurrent) * room;
+    for (int p = 0; p < Count(factors_); ++p) {
+      const Factor& factor = factors_[p];
+      float* out = results + p * kBlockColumns;
+      if ((foresight.products >> p & 1) == 0) {
+        Multiply(factor, operands[p], call, block * kBlockPanels, panels, out);
+        continue;
+      }
+      const Sweep sweep = {
+          .row = operands[p].rows[0],
+          .panels = operands[p].panels + block * kBlockPanels * factor.steps * factor.step_bytes,
+          .steps = factor.steps,
+          .count = panels,
+          .out = out,
+          .goes_backwards = 0,
+          .takes_long_turns = !outgrows_cache_,
+          .sums = std::exchange(sums, sums + room),
+          .known = has_sums ? to_do : StepRange(),
+          .ahead = done,
+          .next_row = next_row};
+      factor.tiles->sweep(&sweep);
+    }
+    const Patch patch = {0, 1, first, first + width, results, kBlockColumns, kBlockColumns};
+    epilogue_(call.buffers, call.parameters, &patch);
+    std::memcpy(next_row + first, result + 4 * first, 4 * width);
   }
 }
 

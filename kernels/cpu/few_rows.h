@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "absl/container/inlined_vector.h"
+#include "kernels/cpu/lookahead.h"
 #include "kernels/cpu/multiply.h"
 #include "kernels/thread_team.h"
 
@@ -27,8 +28,11 @@ class FewRows {
     int rows;
     bool goes_backwards;
   };
-  // `threads` may be null.
-  void Run(const Call& call, ThreadTeam* threads) const;
+  // `threads` may be null. The calls that share a `lookahead` must alternate in direction.
+  void Run(const Call& call, ThreadTeam* threads, Lookahead* lookahead = nullptr) const;
+
+  const Kernel& kernel() const { return kernel_; }
+  const Cell& cell() const { return cell_; }
 
  private:
   // One product, in the terms of the tiles.
@@ -43,6 +47,7 @@ class FewRows {
     int64_t steps;
     int64_t step_bytes;
     bool skips_zeros;
+    bool is_of_cell;
   };
   struct Operands;
   class NonzeroSteps;
@@ -51,12 +56,15 @@ class FewRows {
   void Multiply(const Factor& factor, const Operands& in, const Call& call, int64_t first,
                 int64_t panels, float* out) const;
   void RunPanels(const Call& call, int64_t begin, int64_t end) const;
+  void RunBlocks(const Call& call, const Foresight& foresight, int64_t begin, int64_t end) const;
 
   const Kernel& kernel_;
   const PatchFunction epilogue_;
+  const Cell cell_;
   absl::InlinedVector<Factor, 4> factors_;
   int64_t columns_;
   int64_t panel_bytes_ = 0;  // Of all the products together.
+  bool outgrows_cache_;
   bool reads_many_streams_;  // Whether even a single row takes a tile of several panels.
 };
 

@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "ir/core/scalar_fn.h"
-#include "kernels/cpu/few_rows.h"
+#include "kernels/cpu/region_products.h"
 #include "kernels/float_helper.h"
 
 namespace limber::kernels::cpu {
@@ -20,9 +20,9 @@ int64_t Call(RegionHost* host, int64_t call, char* const* buffers, const int64_t
              const int64_t* parameters) {
   return host->Call(static_cast<int>(call), buffers, buffer_bytes, parameters);
 }
-void MultiplyFewRows(const FewRows* schedule, char* const* buffers, const int64_t* parameters,
-                     int64_t rows, int64_t goes_backwards, ThreadTeam* threads) {
-  schedule->Run({buffers, parameters, static_cast<int>(rows), goes_backwards != 0}, threads);
+void MultiplyFewRows(RegionProducts* products, int64_t call, char* const* buffers,
+                     const int64_t* parameters, int64_t rows, int64_t goes_backwards) {
+  products->Run(call, {buffers, parameters, static_cast<int>(rows), goes_backwards != 0});
 }
 int64_t Poll(RegionHost* host) { return host->Poll(); }
 

@@ -28,9 +28,9 @@ Listing::Listing(KernelList kernels, RegionList regions, const Target& target, N
     const Kernel& kernel = *kernels[k];
     for (const TileGroup group : kernel.mixing ? kMixingGroups : absl::Span<const TileGroup>())
       tiles.emplace(WeightKind(), group);
-    for (const Product& product : kernel.products) {
-      for (const TileGroup group : TileGroupsOf(kernel, product, target))
-        tiles.emplace(WeightKind::Of(kernel, product), group);
+    for (int p = 0; p < Count(kernel.products); ++p) {
+      for (const TileGroup group : TileGroupsOf(kernel, p, target))
+        tiles.emplace(WeightKind::Of(kernel, kernel.products[p]), group);
     }
     if (kernel.routine) continue;
     kernel_symbols[&kernel] =

@@ -297,8 +297,8 @@ static_assert(kMaxProducts * kMaxTileRows * kFewRowsPatchPanels * kPanelWidth <=
 
 }  // namespace
 
-std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product,
-                                    const Target& target) {
+std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int number, const Target& target) {
+  const Product& product = kernel.products[number];
   const bool has_one_row =
       std::all_of(kernel.extents.begin(), kernel.extents.begin() + kernel.rank - 1,
                   [](const Size& extent) { return extent.Is(1); });
@@ -306,7 +306,8 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product
   std::vector<TileGroup> groups;
   if (product.layout == Layout::kStrided) groups.push_back(TileGroup::kStrided);
   if (product.block != 0) groups.push_back(TileGroup::kUnpack);
-  if (has_own_schedule) groups.push_back(TileGroup::kRowFunction);
+  if (has_own_schedule)
+    groups.push_back(Cell::Of(kernel).Has(number) ? TileGroup::kSweep : TileGroup::kRowFunction);
   if (has_own_schedule && product.skips_zeros) groups.push_back(TileGroup::kSparse);
   // With many panels, half of one is not worth compiling more tiles.
   constexpr int64_t kMostShortColumns = 256;

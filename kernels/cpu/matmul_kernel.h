@@ -4,13 +4,13 @@
 #include <memory>
 
 #include "kernels/backend.h"
+#include "kernels/cpu/few_rows.h"
 #include "kernels/cpu/multiply.h"
 
 namespace limber::kernels::cpu {
 
 // The groups that the kernel may call for this product.
-std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, const Product& product,
-                                    const Target& target);
+std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int number, const Target& target);
 
 // Runs a kernel with products. It keeps `code`, which owns all the rest, alive. `few_rows` is null
 // unless the kernel suits it.

@@ -31,6 +31,7 @@ struct TileSet {
   TileFunction short_tiles[kMaxTileRows + 1][kMaxShortPanels + 1] =
       {};  // Null unless some product needs them.
   RowFunction row = nullptr;
+  SweepFunction sweep = nullptr;
   PackFunction unpack = nullptr;  // For weights in blocks.
   // Only float32 can be strided.
   DotsFunction dots = nullptr;

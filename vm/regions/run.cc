@@ -107,7 +107,8 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
             room_.memories.data(),
             in_.control_.threads,
             stretch,
-            in_.control_.scheduler != nullptr};
+            in_.control_.scheduler != nullptr,
+            in_.pool_.limit() == SIZE_MAX ? &in_.pool_ : nullptr};
   }
 
   // Gives false if a constant is not what the code was made for.

@@ -33,8 +33,7 @@ class CpuRegionEmitter : public codegen::RegionEmitter {
   void Emit(const std::string& name) {
     llvm::Function* function = e_.Begin(name, {e_.getPtrTy(), e_.getPtrTy()}, e_.getInt32Ty());
     Value* frame = function->getArg(0);
-    schedules_ = function->getArg(1);
-    threads_ = Pointer(frame, offsetof(RegionFrame, threads));
+    products_ = function->getArg(1);
     runs_alone_ = e_.CreateIsNull(Number(frame, offsetof(RegionFrame, shares_products)));
     host_ = Pointer(frame, offsetof(RegionFrame, host));
     frame_integers_ = Pointer(frame, offsetof(RegionFrame, integers));
@@ -192,8 +191,7 @@ class CpuRegionEmitter : public codegen::RegionEmitter {
     llvm::AllocaInst* is_odd = odd_calls_[step.target];
     e_.Set(is_odd, e_.CreateXor(e_.Get(is_odd), 1));
     CallExternal(kMultiplyName, e_.getVoidTy(),
-                 {Pointer(schedules_, size_t{8} * step.target), buffers_, parameters_, rows,
-                  e_.Get(is_odd), threads_});
+                 {products_, e_.Int(step.target), buffers_, parameters_, rows, e_.Get(is_odd)});
     int64_t depth = 0;
     for (const Product& product : kernel.products) depth += product.depth.value;
     const int64_t columns = kernel.extents[kernel.rank - 1].value;
@@ -206,8 +204,7 @@ class CpuRegionEmitter : public codegen::RegionEmitter {
   llvm::AllocaInst* until_poll_ = nullptr;
 
   Value* host_ = nullptr;
-  Value* schedules_ = nullptr;
-  Value* threads_ = nullptr;
+  Value* products_ = nullptr;
   Value* runs_alone_ = nullptr;
   Value* frame_integers_ = nullptr;
   Value* frame_tensors_ = nullptr;

@@ -7,6 +7,7 @@
 #include "kernels/cpu/llvm/blocks.h"
 #include "kernels/cpu/llvm/softmax.h"
 #include "kernels/cpu/llvm/strided.h"
+#include "kernels/cpu/llvm/sweep.h"
 #include "kernels/description.h"
 #include "support/arithmetic.h"
 
@@ -232,6 +233,7 @@ void EmitTiles(WeightKind weights, TileGroup group, const Target& target, llvm::
   if (group == TileGroup::kRowFunction && weights.block != 0) return EmitRowOnBlocks(e, weights);
   const Arithmetic math(e, weights.block != 0 ? WeightKind() : weights, target);
   if (group == TileGroup::kRowFunction) return RowEmitter(e, math).Emit(RowName(weights));
+  if (group == TileGroup::kSweep) return EmitSweep(e, math, target, SweepName(weights));
   if (group == TileGroup::kStrided) return EmitStridedFunctions(e, target);
   if (group == TileGroup::kShort) {
     for (int panels = 1; panels <= kMaxShortPanels; ++panels) {
