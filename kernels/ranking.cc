@@ -6,6 +6,8 @@
 #include <numeric>
 #include <optional>
 
+#include "support/widest_vectors.h"
+
 namespace limber::kernels {
 namespace {
 
@@ -39,7 +41,7 @@ template <typename T, bool kLargest>
 
 // Puts the indices of the best k in `best`, in order.
 template <typename T, bool kLargest>
-void SelectTop(const T* x, int64_t n, int64_t k, int64_t* best) {
+[[gnu::always_inline]] inline void SelectTop(const T* x, int64_t n, int64_t k, int64_t* best) {
   const auto beats = [](T a, T b) { return kLargest ? Before(b, a) : Before(a, b); };
   const auto ranks_higher = [&](int64_t i, int64_t j) {
     return beats(x[i], x[j]) || (i < j && !beats(x[j], x[i]));
@@ -72,17 +74,13 @@ void SelectTop(const T* x, int64_t n, int64_t k, int64_t* best) {
   std::sort_heap(best, best + k, ranks_higher);
 }
 
-#ifdef __x86_64__
-// The same for wider vectors, since a decoder searches its whole vocabulary in each step.
-[[gnu::target("avx2"), gnu::flatten]] void SelectLargestWithAvx2(const float* x, int64_t n,
-                                                                 int64_t k, int64_t* best) {
-  SelectTop<float, true>(x, n, k, best);
-}
-[[gnu::target("avx512f"), gnu::flatten]] void SelectLargestWithAvx512(const float* x, int64_t n,
-                                                                      int64_t k, int64_t* best) {
-  SelectTop<float, true>(x, n, k, best);
-}
-#endif
+// A decoder searches its whole vocabulary in each step.
+struct LargestFloats {
+  template <int kVectorBytes>
+  [[gnu::always_inline]] static void Run(const float* x, int64_t n, int64_t k, int64_t* best) {
+    SelectTop<float, true>(x, n, k, best);
+  }
+};
 
 // An unsigned integer that is ordered as Before orders `x`.
 template <typename T, typename Key = Ranking<T>::Key>
@@ -199,14 +197,9 @@ absl::Span<const typename Ranking<T>::Entry> Ranking<T>::Next(int64_t wanted) {
 
 template <typename T>
 void SelectFew(absl::Span<const T> x, bool largest_first, int64_t k, int64_t* best) {
-#ifdef __x86_64__
   if constexpr (std::is_same_v<T, float>) {
-    if (largest_first && __builtin_cpu_supports("avx512f"))
-      return SelectLargestWithAvx512(x.data(), std::ssize(x), k, best);
-    if (largest_first && __builtin_cpu_supports("avx2"))
-      return SelectLargestWithAvx2(x.data(), std::ssize(x), k, best);
+    if (largest_first) return RunWithWidestVectors<LargestFloats>(x.data(), std::ssize(x), k, best);
   }
-#endif
   (largest_first ? SelectTop<T, true> : SelectTop<T, false>)(x.data(), std::ssize(x), k, best);
 }
 

@@ -5,6 +5,7 @@
 // It applies when the product is not much larger than the weights, as with the vocabularies of
 // characters and phonemes, or than the table that it replaces, as with an embedding before a cell.
 
+#include "compiler/passes/constant_product.h"
 #include "compiler/passes/editing.h"
 #include "compiler/passes/idioms.h"
 #include "compiler/passes/passes.h"
@@ -34,25 +35,7 @@ Value* Multiply(ops::Composer& c, Value* table, Value* weights) {
   const std::optional<WeightMatrix> lhs = WeightMatrix::Of(table);
   const std::optional<WeightMatrix> rhs = WeightMatrix::Of(weights);
   if (!lhs || !rhs) return c.MatMul(table, weights);
-  const int64_t rows = lhs->depth();
-  const int64_t columns = rhs->columns();
-  std::vector<double> dense;
-  for (int64_t k = 0; k < rhs->depth(); ++k) {
-    for (int64_t column = 0; column < columns; ++column) dense.push_back(rhs->At(k, column));
-  }
-  char* data = nullptr;
-  const Bytes product = Bytes::Allocate(4 * rows * columns, &data);
-  std::vector<double> sums;
-  for (int64_t row = 0; row < rows; ++row) {
-    sums.assign(columns, 0);
-    for (int64_t k = 0; k < rhs->depth(); ++k) {
-      const double factor = lhs->At(row, k);
-      for (int64_t column = 0; column < columns; ++column)
-        sums[column] += factor * dense[k * columns + column];
-    }
-    std::ranges::copy(sums, reinterpret_cast<float*>(data) + row * columns);
-  }
-  return c.Constant({DType::kF32, {rows, columns}}, product);
+  return c.Constant({DType::kF32, {lhs->depth(), rhs->columns()}}, MultiplyConstants(*lhs, *rhs));
 }
 
 // The rows of a table that a matmul's left-hand side is made of.
