@@ -74,8 +74,10 @@ inline constexpr int64_t kChainSteps = 128;
 
 // The functions for one kind of weights are compiled in these groups, and only as they are needed.
 enum class TileGroup : uint8_t {
-  kManyRows,
+  kNarrow,  // Tiles of several rows.
+  kWide,    // Those of more than kMaxNarrowPanels, which are a little faster.
   kStrided,
+  kTranspose,
   kOneRow,
   kSparse,
   kRowFunction,
@@ -105,6 +107,7 @@ using TileFunction = void (*)(const Tile* tile);
 
 inline constexpr int kMaxTileRows = 8;
 inline constexpr int kMaxTilePanels = 8;
+inline constexpr int kMaxNarrowPanels = 2;
 
 inline int MaxTileRows(const Target& target) { return std::min(kMaxTileRows, target.TileBudget()); }
 // One row needs many panels to hide the latency of its sums. More rows have sums enough.
@@ -114,11 +117,13 @@ inline int MaxTilePanels(const Target& target, int rows) {
 
 // The rows and panels of each tile in a group of tiles.
 inline std::vector<std::pair<int, int>> TileShapes(TileGroup group, const Target& target) {
-  const bool has_many = group == TileGroup::kManyRows;
+  const bool has_many = group == TileGroup::kNarrow || group == TileGroup::kWide;
   std::vector<std::pair<int, int>> shapes;
   for (int rows = has_many ? 2 : 1; rows <= (has_many ? MaxTileRows(target) : 1); ++rows) {
-    for (int panels = 1; panels <= MaxTilePanels(target, rows); ++panels)
-      shapes.emplace_back(rows, panels);
+    for (int panels = 1; panels <= MaxTilePanels(target, rows); ++panels) {
+      if (!has_many || (panels > kMaxNarrowPanels) == (group == TileGroup::kWide))
+        shapes.emplace_back(rows, panels);
+    }
   }
   return shapes;
 }

@@ -25,8 +25,11 @@ absl::Status FindTiles(Code& code, WeightKind weights, TileGroup group, const Ta
                        TileSet& tiles) {
   tiles.prefers_many_streams = target.prefers_many_streams;
   tiles.max_rows = MaxTileRows(target);
-  for (int rows = 1; rows <= tiles.max_rows; ++rows)
-    tiles.max_panels[rows] = MaxTilePanels(target, rows);
+  for (int rows = 1; rows <= tiles.max_rows; ++rows) {
+    const int limit = rows == 1 || group == TileGroup::kWide ? kMaxTilePanels : kMaxNarrowPanels;
+    tiles.max_panels[rows] =
+        std::max(tiles.max_panels[rows], std::min(MaxTilePanels(target, rows), limit));
+  }
   if (group == TileGroup::kRowFunction) {
     ASSIGN_OR_RETURN(tiles.row, Find<RowFunction>(code, RowName(weights)));
   } else if (group == TileGroup::kSweep) {
@@ -42,9 +45,10 @@ absl::Status FindTiles(Code& code, WeightKind weights, TileGroup group, const Ta
     ASSIGN_OR_RETURN(tiles.weigh, Find<WeighFunction>(code, kWeighName));
   } else if (group == TileGroup::kUnpack) {
     ASSIGN_OR_RETURN(tiles.unpack, Find<PackFunction>(code, UnpackName(weights)));
+  } else if (group == TileGroup::kTranspose) {
+    ASSIGN_OR_RETURN(tiles.pack_columns, Find<PackFunction>(code, kPackColumnsName));
   } else if (group == TileGroup::kStrided) {
     ASSIGN_OR_RETURN(tiles.pack_rows, Find<PackFunction>(code, kPackRowsName));
-    ASSIGN_OR_RETURN(tiles.pack_columns, Find<PackFunction>(code, kPackColumnsName));
     ASSIGN_OR_RETURN(tiles.dots, Find<DotsFunction>(code, kDotsName));
   } else {
     const bool is_sparse = group == TileGroup::kSparse;

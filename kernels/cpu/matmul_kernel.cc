@@ -305,6 +305,7 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int number, const Targ
   const bool has_own_schedule = FewRows::Suits(kernel);
   std::vector<TileGroup> groups;
   if (product.layout == Layout::kStrided) groups.push_back(TileGroup::kStrided);
+  if (MayTranspose(kernel, product)) groups.push_back(TileGroup::kTranspose);
   if (product.block != 0) groups.push_back(TileGroup::kUnpack);
   if (has_own_schedule)
     groups.push_back(Cell::Of(kernel).Has(number) ? TileGroup::kSweep : TileGroup::kRowFunction);
@@ -316,7 +317,9 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int number, const Targ
       !columns.is_parameter && columns.value > 0 && columns.value < kMostShortColumns &&
       EndsShort(target, columns.value))
     groups.push_back(TileGroup::kShort);
-  if (!has_one_row || FewRows::IsWorthSharing(kernel)) groups.push_back(TileGroup::kManyRows);
+  if (!has_one_row || FewRows::IsWorthSharing(kernel)) groups.push_back(TileGroup::kNarrow);
+  // Every cold start would pay for them, and few runs have company.
+  if (!has_one_row) groups.push_back(TileGroup::kWide);
   if (!has_one_row || !has_own_schedule || target.prefers_many_streams)
     groups.push_back(TileGroup::kOneRow);
   return groups;

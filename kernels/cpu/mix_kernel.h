@@ -10,8 +10,9 @@
 namespace limber::kernels::cpu {
 
 // The float32 functions that such a kernel calls.
-inline constexpr TileGroup kMixingGroups[] = {TileGroup::kManyRows, TileGroup::kOneRow,
-                                              TileGroup::kStrided, TileGroup::kSoftmax};
+inline constexpr TileGroup kMixingGroups[] = {TileGroup::kNarrow,    TileGroup::kWide,
+                                              TileGroup::kOneRow,    TileGroup::kStrided,
+                                              TileGroup::kTranspose, TileGroup::kSoftmax};
 
 // Runs a kernel that mixes, in memory that does not grow with its rows or its columns. It keeps
 // `code` alive.

@@ -25,6 +25,8 @@ constexpr int64_t kWideStretchSteps = 6 * kChainSteps;
 constexpr int64_t kLeastReportedSteps = 512;
 // Over all the panels of a copy.
 constexpr int64_t kCopiedPanelSteps = 2048;
+// More rows repay transposing their right-hand side.
+constexpr int64_t kMostRowsForDots = 4;
 
 int64_t StretchSteps(int64_t panels) { return panels > 1 ? kWideStretchSteps : kCachedPanelSteps; }
 
@@ -160,7 +162,7 @@ void MultiplyCopies(const Operands& in, int64_t origin, int64_t first, int64_t e
 
 void MultiplyStrided(const Operands& in, int64_t first, int64_t columns, const Destination& out) {
   const char* rhs = in.rhs + first * in.column_bytes;
-  if (in.step_bytes == 4 && in.column_bytes != 4 && in.rows_in_call <= 4) {
+  if (in.step_bytes == 4 && in.column_bytes != 4 && in.rows_in_call <= kMostRowsForDots) {
     for (int64_t r = 0; r < out.rows; ++r) {
       in.tiles->dots(in.rows[r], rhs, in.column_bytes, in.steps, columns,
                      out.data + r * out.row_stride);
@@ -224,6 +226,17 @@ int64_t RowsThatShare(const Kernel& kernel, const Matrix& matrix, const int64_t*
   for (int v = kernel.rank - 2; v >= 0 && matrix.row_strides[v].Is(0); --v)
     rows *= kernel.extents[v].Resolve(parameters);
   return rows;
+}
+
+bool MayTranspose(const Kernel& kernel, const Product& product) {
+  if (product.layout != Layout::kStrided || product.column_stride.Is(1)) return false;
+  int64_t rows = 1;
+  for (int v = kernel.rank - 2; v >= 0 && product.rhs.row_strides[v].Is(0); --v) {
+    const Size& extent = kernel.extents[v];
+    if (extent.is_parameter || extent.value > kMostRowsForDots / rows) return true;
+    rows *= std::max<int64_t>(extent.value, 1);
+  }
+  return false;
 }
 
 void CopyToPanels(const Operands& in, const char* first, int64_t steps, int64_t columns,

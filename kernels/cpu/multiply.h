@@ -51,6 +51,9 @@ void LocateRows(const Kernel& kernel, const Matrix& matrix, char* const* buffers
 // How many successive rows have the same such matrix.
 int64_t RowsThatShare(const Kernel& kernel, const Matrix& matrix, const int64_t* parameters);
 
+// Whether any call of the product could need `pack_columns`.
+bool MayTranspose(const Kernel& kernel, const Product& product);
+
 inline constexpr int64_t kMaxBandRows = 384;
 
 // Rows that share their right-hand side.

@@ -192,9 +192,12 @@ void EmitPackColumns(Emitter& e, int lanes) {
 
 }  // namespace
 
-void EmitStridedFunctions(Emitter& e, const Target& target) {
+void EmitStridedFunctions(Emitter& e) {
   EmitDots(e);
   EmitPackRows(e);
+}
+
+void EmitTransposingPack(Emitter& e, const Target& target) {
   EmitPackColumns(e, target.vector_bits / 32);
 }
 

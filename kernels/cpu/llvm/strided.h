@@ -7,8 +7,10 @@
 namespace limber::kernels::cpu {
 
 // Emits what products need for a float32 right-hand side that is not in panels: the DotsFunction
-// and both PackFunctions.
-void EmitStridedFunctions(codegen::Emitter& e, const Target& target);
+// and the PackFunction for contiguous rows.
+void EmitStridedFunctions(codegen::Emitter& e);
+// Emits the PackFunction for contiguous columns, which is slow to compile and seldom needed.
+void EmitTransposingPack(codegen::Emitter& e, const Target& target);
 
 }  // namespace limber::kernels::cpu
 

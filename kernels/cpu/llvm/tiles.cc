@@ -234,7 +234,8 @@ void EmitTiles(WeightKind weights, TileGroup group, const Target& target, llvm::
   const Arithmetic math(e, weights.block != 0 ? WeightKind() : weights, target);
   if (group == TileGroup::kRowFunction) return RowEmitter(e, math).Emit(RowName(weights));
   if (group == TileGroup::kSweep) return EmitSweep(e, math, target, SweepName(weights));
-  if (group == TileGroup::kStrided) return EmitStridedFunctions(e, target);
+  if (group == TileGroup::kStrided) return EmitStridedFunctions(e);
+  if (group == TileGroup::kTranspose) return EmitTransposingPack(e, target);
   if (group == TileGroup::kShort) {
     for (int panels = 1; panels <= kMaxShortPanels; ++panels) {
       for (int rows = kLeastShortRows; rows <= MaxShortRows(panels); ++rows)
