@@ -66,8 +66,9 @@ template <typename T, bool kLargest>
       uint32_t candidates = 0;
       for (int64_t i = 0; i < kRun; ++i) candidates |= may_enter(x[start + i]) ? 1U << i : 0;
       if (candidates == 0) continue;
-      for (; candidates != 0; candidates &= candidates - 1)
+      do {
         offer(start + std::countr_zero(candidates));
+      } while ((candidates &= candidates - 1) != 0);
     }
     if (size == k) bar = x[best[0]];
   }

@@ -4,6 +4,7 @@
 
 #include "absl/strings/str_replace.h"
 #include "compiler/ops/linear.h"
+#include "compiler/ops/loop.h"
 #include "compiler/ops/shape.h"
 #include "kernels/cpu/backend.h"
 #include "tests/harness/graph.h"
@@ -92,7 +93,8 @@ ir::Module Products(int64_t depth, int64_t columns) {
 }
 
 // The tiles of NEON and AVX-512 are compiled for the host, which splits or widens their vectors.
-std::vector<Session> SessionsOnEveryTarget(absl::FunctionRef<ir::Module()> program) {
+std::vector<Session> SessionsOnEveryTarget(absl::FunctionRef<ir::Module()> program,
+                                           DType weights = DType::kF32) {
   std::vector<Session> sessions;
   for (const auto [bits, registers, is_plain] : {std::tuple(128, 16, false),
                                                  {128, 32, true},
@@ -107,8 +109,8 @@ std::vector<Session> SessionsOnEveryTarget(absl::FunctionRef<ir::Module()> progr
     if (is_plain)
       absl::StrReplaceAll({{"+avx512vnni", "-avx512vnni"}, {"+avxvnni,", "-avxvnni,"}},
                           &options.target.features);
-    const Executable model =
-        *Internals::Load(Compile(program()), kernels::cpu::CpuBackend(options));
+    const Executable model = *Internals::Load(Compile(program(), Mode::kOptimizedJit, weights),
+                                              kernels::cpu::CpuBackend(options));
     for (const int threads : {1, 3}) sessions.push_back(GuardedSession(model, threads));
   }
   return sessions;
@@ -127,6 +129,43 @@ TEST(KernelTest, EveryScheduleAndVectorWidthMultipliesRight) {
     const Value expected = Value::List(*reference.Run(inputs));
     for (Session& session : sessions)
       EXPECT_TRUE(Agrees(Value::List(*session.Run(inputs)), expected, 1e-5)) << rows << " rows";
+  }
+}
+
+constexpr int64_t kCellWidth = 167;
+
+// Its weights are multiples of 1 / 256, which every float format holds.
+ir::Module WideCell() {
+  Graph graph;
+  std::mt19937 random(4);
+  std::vector<float> elements(kCellWidth * kCellWidth);
+  for (float& element : elements) element = static_cast<float>(random() % 65) / 256 - 0.125F;
+  const ops::Tensor weights = MakeConstant(
+      graph.composer(),
+      {DType::kF32,
+       {kCellWidth, kCellWidth},
+       Bytes::CopyOf({reinterpret_cast<const char*>(elements.data()), 4 * elements.size()})});
+  const ops::Tensor x = graph.Input("x", DType::kF32, {kCellWidth});
+  const Dim steps = ReadDim(graph.Input("n", DType::kI64, {}));
+  const ops::Items last =
+      BuildLoop(graph.composer(), steps, 1, {x}, [&](const Dim&, const ops::Items& carries) {
+        return ops::LoopStep{{Tanh(MatMul(x.With(carries[0].value), weights) + x)}};
+      });
+  return std::move(graph).Finish(last);
+}
+
+TEST(KernelTest, ACellLooksAheadAtEveryVectorWidth) {
+  std::mt19937 random(5);
+  const std::vector<Value> inputs = {RandomFloats({kCellWidth}, random),
+                                     MakeTensor(DType::kI64, {}, {7})};
+  const Value expected = Session(Build(WideCell(), Mode::kPlainReference)).Run(inputs)->front();
+  for (const DType weights : {DType::kF32, DType::kF16, DType::kBF16}) {
+    for (Session& session : SessionsOnEveryTarget(WideCell, weights)) {
+      const allocator::Pool& pool = Internals::PoolOf(session);
+      EXPECT_TRUE(Agrees(session.Run(inputs)->front(), expected, 1e-5)) << NameOf(weights);
+      // The sums that it keeps are the only thing so large.
+      EXPECT_GT(pool.peak_bytes_in_use(), kCellWidth * kCellWidth / 6);
+    }
   }
 }
 

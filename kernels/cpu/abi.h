@@ -67,8 +67,8 @@ struct WeightKind {
   int64_t block = 0;
 };
 
-// Rounding error grows with the length of a sum, so a float product starts a new one after this
-// many terms, and adds those up. A depth is cut only at its multiples, so that the cuts, which
+// Rounding error grows with the length of a sum, so a float product starts a new one after at most
+// this many terms, and adds those up. A depth is cut only at its multiples, so that the cuts, which
 // depend on the threads, do not change the result.
 inline constexpr int64_t kChainSteps = 128;
 
@@ -152,7 +152,7 @@ struct StepRange {
   int64_t end = 0;
 };
 
-// The arguments of a RowFunction, for a cell. On one block of columns it can also share its work
+// Does for a cell what a RowFunction does. On one block of columns it can also share its work
 // with the steps before and after, as lookahead.h says.
 struct Sweep {
   const char* row;

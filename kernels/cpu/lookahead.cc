@@ -67,8 +67,10 @@ std::optional<Foresight> Lookahead::Plan(char* const* buffers, const int64_t* pa
       if (cell_.Has(p) && start_of(kernel_.products[p].lhs) == last) plan.products |= 1 << p;
     }
   }
+  // The blocks on one side of the diagonal, in each thread's square. Three threads save too few.
   const auto blocks = static_cast<double>(cell_.blocks());
-  if (rows > 1 || blocks - parts < kLeastSaving * 2 * parts * blocks) plan.products = 0;
+  const double saving = (blocks - parts) / (2 * parts * blocks);
+  if (rows > 1 || saving < kLeastSaving) plan.products = 0;
   if (plan.products != 0 && memory_ == nullptr)
     memory_ = static_cast<float*>(pool_.Allocate(Bytes()));
   if (memory_ == nullptr) return std::nullopt;

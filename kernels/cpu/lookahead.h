@@ -1,4 +1,4 @@
-// Halves the weights that a step of a recurrent cell reads.
+// Nearly halves the weights that a step of a recurrent cell reads, on one thread.
 //
 // The cell's result is the next step's row. Once a block of its columns is complete, the blocks
 // after it can multiply it for the next step, by weights that they are loading anyway. The next

@@ -297,8 +297,8 @@ static_assert(kMaxProducts * kMaxTileRows * kFewRowsPatchPanels * kPanelWidth <=
 
 }  // namespace
 
-std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int number, const Target& target) {
-  const Product& product = kernel.products[number];
+std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int product_index, const Target& target) {
+  const Product& product = kernel.products[product_index];
   const bool has_one_row =
       std::all_of(kernel.extents.begin(), kernel.extents.begin() + kernel.rank - 1,
                   [](const Size& extent) { return extent.Is(1); });
@@ -308,7 +308,8 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int number, const Targ
   if (MayTranspose(kernel, product)) groups.push_back(TileGroup::kTranspose);
   if (product.block != 0) groups.push_back(TileGroup::kUnpack);
   if (has_own_schedule)
-    groups.push_back(Cell::Of(kernel).Has(number) ? TileGroup::kSweep : TileGroup::kRowFunction);
+    groups.push_back(Cell::Of(kernel).Has(product_index) ? TileGroup::kSweep
+                                                         : TileGroup::kRowFunction);
   if (has_own_schedule && product.skips_zeros) groups.push_back(TileGroup::kSparse);
   // With many panels, half of one is not worth compiling more tiles.
   constexpr int64_t kMostShortColumns = 256;
@@ -318,7 +319,7 @@ std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int number, const Targ
       EndsShort(target, columns.value))
     groups.push_back(TileGroup::kShort);
   if (!has_one_row || FewRows::IsWorthSharing(kernel)) groups.push_back(TileGroup::kNarrow);
-  // Every cold start would pay for them, and few runs have company.
+  // One row needs taller tiles only when calls run together, and the narrow ones do for that.
   if (!has_one_row) groups.push_back(TileGroup::kWide);
   if (!has_one_row || !has_own_schedule || target.prefers_many_streams)
     groups.push_back(TileGroup::kOneRow);

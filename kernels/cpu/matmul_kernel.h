@@ -10,7 +10,7 @@
 namespace limber::kernels::cpu {
 
 // The groups that the kernel may call for this product.
-std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int number, const Target& target);
+std::vector<TileGroup> TileGroupsOf(const Kernel& kernel, int product_index, const Target& target);
 
 // Runs a kernel with products. It keeps `code`, which owns all the rest, alive. `few_rows` is null
 // unless the kernel suits it.
