@@ -113,7 +113,7 @@ struct RegionTensor {
 // What a running region asks of the VM. After a call that gives false, it must halt.
 class RegionHost {
  public:
-  // Gives a slot new memory for at least `bytes`, and with `grows`, room for as many again.
+  // Gives a slot new memory for at least `bytes`, and with `grows`, room for more.
   virtual bool Reserve(RegionMemory& slot, int64_t bytes, bool grows) noexcept = 0;
   // Runs a call as the interpreter would, with all its checks and threads.
   virtual bool Call(int call, char* const* buffers, const int64_t* buffer_bytes,

@@ -114,7 +114,7 @@ bool Heap::Append(Ref& tensor, const Ref& tail) {
   }
   const int64_t bytes = tensor.bytes + added.bytes;
   if (bytes > kMaxTensorBytes) return false;
-  Ref grown = NewTensor(bytes, bytes);
+  Ref grown = NewTensor(bytes, RoomToGrow(bytes));
   if (grown.object == nullptr) grown = NewTensor(bytes);
   if (grown.object == nullptr) return false;
   Copy(grown.data, tensor);

@@ -3,6 +3,7 @@
 #ifndef LIMBER_VM_HEAP_H_
 #define LIMBER_VM_HEAP_H_
 
+#include <algorithm>
 #include <cstdint>
 #include <utility>
 
@@ -124,6 +125,11 @@ class Heap {
 
   // Makes the tensor the only holder of its memory.
   bool Own(Ref& tensor);
+  // The spare bytes of a tensor that has outgrown its memory. Small ones double, to move less
+  // often.
+  static int64_t RoomToGrow(int64_t bytes) {
+    return std::max(std::min<int64_t>(bytes, 16 << 10), bytes / 2);
+  }
   // Takes amortised time in the size of `tail`.
   bool Append(Ref& tensor, const Ref& tail);
 

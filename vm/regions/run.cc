@@ -69,7 +69,9 @@ class Interpreter::RegionRun final : public kernels::RegionHost {
   bool Reserve(RegionMemory& slot, int64_t bytes, bool grows) noexcept override {
     Object*& object = room_.objects[&slot - room_.memories.data()];
     // A size that has grown once is likely to grow again.
-    const int64_t spare = grows ? bytes : object && in_.pool_.recycles() ? bytes / 2 : 0;
+    const int64_t spare = grows                            ? Heap::RoomToGrow(bytes)
+                          : object && in_.pool_.recycles() ? bytes / 2
+                                                           : 0;
     in_.heap_.Release({std::exchange(object, nullptr)});
     Ref block = bytes > kMaxTensorBytes ? Ref() : in_.heap_.NewHostTensor(bytes, spare);
     if (block.object == nullptr && bytes <= kMaxTensorBytes && spare > 0)
