@@ -21,7 +21,8 @@ int MeetingCost::Repaid(int threads, double work) const {
 }
 
 bool MeetingCost::IsDueAfter(double work) {
-  if ((work_until_due_ -= work) > 0) return false;
+  work_until_due_ -= work;
+  if (work_until_due_ > 0) return false;
   work_until_due_ = kWorkBetweenTrips;
   return true;
 }
